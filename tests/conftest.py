@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Before any library is imported: each of these reports usage by default.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keep tests out of the developer's own runs and store."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TVMFLOW_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_NAME"):
+            patch.delenv(name, raising=False)
+        yield

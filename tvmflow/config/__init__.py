@@ -1,0 +1,1 @@
+"""Settings: what users type, parsed and checked."""

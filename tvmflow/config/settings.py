@@ -1,0 +1,39 @@
+"""The settings of a tuning run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tvmflow.domain.frozen import Frozen
+
+
+class Settings(Frozen):
+    """Every setting in force, with defaults filled in and paths made absolute."""
+
+    model: str
+    target: str = "native"
+    time: float | None = 180.0
+    trials: int | None = None
+    task_trials: int | None = None
+    tasks: str | None = None
+    """A shell pattern: only tasks whose key matches are searched."""
+    records: str | None = None
+    input: dict[str, tuple[int, ...]] = {}
+    data: str | None = None
+    space: Literal["auto", "stock"] = "auto"
+    measure: str = "local"
+    reuse: bool = True
+    name: str | None = None
+    registers: bool = Field(default=True, serialization_alias="register")
+    alias: str | None = None
+    fail_if_slower: float | None = None
+    """A fraction: 0.05 for 5%."""
+    threads: int = 1
+    seed: int = 0
+    strategy: str = "descent"
+    layout: Literal["auto", "channels_last", "channels_first"] = "auto"
+    resolve: bool = True
+    strict: bool = False
+    remedies: str | None = None
+    """`FILE.py:NAME` of the user's own remedies."""
+    experiment: str | None = None

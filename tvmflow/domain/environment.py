@@ -1,0 +1,38 @@
+"""What a measurement depends on, beyond the kernel itself."""
+
+import hashlib
+
+from tvmflow.domain.frozen import Frozen
+
+
+class Environment(Frozen):
+    target: str
+    """The whole TVM target, as JSON."""
+    target_name: str
+    """A short label for people, such as `znver4` or `cuda-sm_87`."""
+    kind: str
+    """The target's kind: `llvm`, `cuda`, `opencl`."""
+    architecture: str
+    """Of the host code: `x86_64`, `aarch64`."""
+    system: str
+    """The operating system of the host code: `linux`, `darwin`, `windows`."""
+    cpu_features: tuple[str, ...]
+    """What the generated host code may use, by LLVM's names."""
+    device: str | None
+    """The CPU or GPU that times the kernels. None when nothing is run."""
+    threads: int
+    tvm_version: str
+    ffi_version: str
+
+    @property
+    def key(self) -> str:
+        """Equal for two environments exactly when one's timings hold for the other."""
+        identity = (self.target, self.device, self.threads, self.tvm_version)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
+class Roofline(Frozen):
+    """The device's measured limits, on all of the run's threads."""
+
+    gflops: float
+    gigabytes_per_second: float

@@ -1,0 +1,55 @@
+"""What went wrong: the raw fault of a job, and the diagnosis of an attempt."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from tvmflow.domain.frozen import Frozen
+
+GRAPH = "whole_model"
+"""Stands for the task in failures of a stage that handles the whole model."""
+
+
+class FailureKind(StrEnum):
+    NO_VALID_CANDIDATE = "no_valid_candidate"
+    SEARCH_EXCEPTION = "search_exception"
+    BUILD_ERROR = "build_error"
+    BUILD_TIMEOUT = "build_timeout"
+    RUN_ERROR = "run_error"
+    RUN_TIMEOUT = "run_timeout"
+    WORKER_CRASH = "worker_crash"
+    OUT_OF_MEMORY = "out_of_memory"
+    WRONG_RESULT = "wrong_result"
+    DEVICE_LIMIT = "device_limit"
+    STARVED = "starved"
+    ENVIRONMENT = "environment"
+    GRAPH_STAGE = "graph_stage"
+    EXPORT = "export"
+    UNKNOWN = "unknown"
+
+
+class Fault(Frozen):
+    """How a job ended when it gave no result."""
+
+    ending: Literal["exception", "crash", "timeout"]
+    message: str
+    error_type: str | None = None
+    """The exception's class name."""
+    errno: int | None = None
+    exit_status: int | None = None
+    """Set when the exception was one of tvmflow's own, whose message is meant for the user."""
+    signal: str | None = None
+    details: str = ""
+    """The traceback, or the last that a dead worker printed."""
+
+
+class Failure(Frozen):
+    """The diagnosis of a failed attempt."""
+
+    kind: FailureKind
+    cause: str
+    """In plain words."""
+    evidence: dict[str, str] = {}
+    script: str | None = Field(default=None, repr=False)
+    """A program that reproduces it with plain TVM."""

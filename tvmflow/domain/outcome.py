@@ -1,0 +1,57 @@
+"""What becomes of the whole model: its library, its check and its registration."""
+
+from typing import Literal
+
+from tvmflow.domain.frozen import Frozen, Seconds
+from tvmflow.domain.model import TensorSpec
+
+
+class Library(Frozen):
+    file: str
+    """Its name in the compiled model's folder."""
+    sha256: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    kernels: int
+    kernels_with_record: int
+    tasks: dict[str, str] = {}
+    """The task of each kernel, by the kernel's function name."""
+
+
+class OutputCheck(Frozen):
+    name: str
+    agrees: bool
+    error: float | None
+    """The largest difference. None when shapes, types or NaNs differ."""
+    depends_on_input: bool | None = None
+    problem: str | None = None
+
+
+class Verification(Frozen):
+    reference: Literal["onnxruntime", "given", "unscheduled"]
+    outputs: tuple[OutputCheck, ...]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.outputs) and all(output.agrees for output in self.outputs)
+
+
+class Timing(Frozen):
+    """Medians over rounds that alternate between the model and its reference."""
+
+    seconds: Seconds
+    reference_seconds: Seconds | None = None
+    speedup: float | None = None
+    """The median of the rounds' ratios."""
+    speedup_quartiles: tuple[float, float] | None = None
+    rounds: int
+
+
+class Registration(Frozen):
+    model_uri: str
+    name: str | None = None
+    """None for a model that was logged without being registered."""
+    version: int | None = None
+    aliases: tuple[str, ...] = ()
+    alias_note: str | None = None
+    """Why the alias moved or stayed, and how to move it."""

@@ -1,0 +1,56 @@
+"""The result of a run, as `--json`, `summary.json` and `tvmflow.tune` give it."""
+
+from enum import StrEnum
+
+from tvmflow.domain.failure import FailureKind
+from tvmflow.domain.frozen import Frozen
+
+
+class TaskStatus(StrEnum):
+    OK = "ok"
+    RESOLVED = "resolved"
+    REUSED = "reused"
+    FALLBACK = "fallback"
+    UNRESOLVED = "unresolved"
+
+
+class TaskCounts(Frozen):
+    total: int = 0
+    ok: int = 0
+    resolved: int = 0
+    reused: int = 0
+    fallback: int = 0
+    unresolved: int = 0
+
+
+class TrialCounts(Frozen):
+    total: int = 0
+    valid: int = 0
+    failed: int = 0
+
+
+class FailureSummary(Frozen):
+    task: str
+    kind: FailureKind
+    cause: str
+    remedy: str | None
+    outcome: TaskStatus
+
+
+class Summary(Frozen):
+    format_version: int = 1
+    run_id: str
+    model_uri: str | None
+    verified: bool
+    weights: str | None
+    latency_ms: float | None
+    reference_latency_ms: float | None
+    speedup: float | None
+    seconds: float
+    search_seconds: float
+    tasks: TaskCounts
+    trials: TrialCounts
+    failures: tuple[FailureSummary, ...]
+    notices: tuple[str, ...]
+    exit_status: int | None
+    """None while the run is going on."""

@@ -1,0 +1,52 @@
+"""Tasks, and the TVM workloads that compute them."""
+
+from pydantic import Field
+
+from tvmflow.domain.frozen import Frozen
+
+Decisions = dict[str, int | str]
+"""The choices that make one schedule, by name."""
+
+
+class Workload(Frozen):
+    """One unscheduled TVM kernel. It owns trials and records."""
+
+    hash: str
+    """TVM's structural hash of `module`."""
+    module: str = Field(repr=False)
+    """The IRModule, encoded as in MetaSchedule's `database_workload.json`."""
+    arguments: str = Field(repr=False)
+    """MetaSchedule's `args_info`, as JSON."""
+    knobs: dict[str, tuple[int | str, ...]] = {}
+    """The choices of its constructed schedule, likeliest first. The first of each is the start."""
+
+    @property
+    def start(self) -> Decisions:
+        return {name: choices[0] for name, choices in self.knobs.items()}
+
+
+class Variant(Frozen):
+    """One way to compute a task: an algorithm, a packing, or a split into parts."""
+
+    name: str
+    workloads: tuple[Workload, ...]
+
+
+class Task(Frozen):
+    """One fused group of operators, however often the model calls it."""
+
+    key: str
+    """Its operators and shapes, in letters, digits, `_`, `-` and `.`. The same in every run."""
+    operators: tuple[str, ...] = ()
+    calls: int = 1
+    flop: int | None = None
+    """Of one call, counted for the direct algorithm."""
+    bytes: int | None = None
+    """What one call must read and write."""
+    nodes: tuple[str, ...] = ()
+    """The names of the ONNX nodes that it covers."""
+    variants: tuple[Variant, ...] = ()
+    """The likeliest first."""
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)

@@ -1,0 +1,1 @@
+"""Executors: they run jobs in workers, and survive their crashes."""

@@ -1,0 +1,1 @@
+"""The append-only account of a run, and the state that it folds to."""

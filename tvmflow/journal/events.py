@@ -1,0 +1,184 @@
+"""What a journal can say. A stored format: add fields with defaults, and never rename or remove one."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from tvmflow.domain.candidate import Candidate
+from tvmflow.domain.environment import Environment, Roofline
+from tvmflow.domain.failure import Failure, FailureKind
+from tvmflow.domain.frozen import Frozen, Seconds
+from tvmflow.domain.model import ModelInfo
+from tvmflow.domain.outcome import Library, Registration, Timing, Verification
+from tvmflow.domain.plan import GraphPlan, Plan
+from tvmflow.domain.task import Task, Variant
+
+FORMAT_VERSION = 1
+
+Stage = Literal["prepare", "first schedules", "search", "compile", "verify", "register"]
+
+
+class RunStarted(Frozen):
+    type: Literal["run_started"] = "run_started"
+    run_id: str
+    settings: dict[str, JsonValue]
+    model: ModelInfo
+    environment: Environment | None
+    """None for imported work that doesn't say."""
+    versions: dict[str, str]
+
+
+class RunResumed(Frozen):
+    type: Literal["run_resumed"] = "run_resumed"
+    changes: dict[str, JsonValue] = {}
+
+
+class StageEntered(Frozen):
+    type: Literal["stage_entered"] = "stage_entered"
+    stage: Stage
+
+
+class Noticed(Frozen):
+    """Something that the user should know, such as a repair of the model."""
+
+    type: Literal["noticed"] = "noticed"
+    text: str
+
+
+class RooflineMeasured(Frozen):
+    type: Literal["roofline_measured"] = "roofline_measured"
+    roofline: Roofline
+
+
+class TasksExtracted(Frozen):
+    """Replaces the list of tasks. A task that was listed before keeps its history."""
+
+    type: Literal["tasks_extracted"] = "tasks_extracted"
+    graph: GraphPlan
+    tasks: tuple[Task, ...]
+
+
+class VariantAdded(Frozen):
+    type: Literal["variant_added"] = "variant_added"
+    task: str
+    variant: Variant
+
+
+class AttemptStarted(Frozen):
+    """A retry. A task's first attempt needs no event: it runs with the run's own settings."""
+
+    type: Literal["attempt_started"] = "attempt_started"
+    task: str
+    plan: Plan | None = None
+    graph: GraphPlan | None = None
+    """In place of `plan`, when the whole model is lowered again."""
+    remedy: str
+    """The remedy's name."""
+    description: str
+    """What it changes, in plain words."""
+
+
+class AttemptFailed(Frozen):
+    type: Literal["attempt_failed"] = "attempt_failed"
+    task: str
+    failure: Failure
+
+
+class Trial(Frozen):
+    task: str
+    variant: str
+    workload: str
+    candidate: Candidate
+    build_seconds: Seconds | None = None
+
+
+class TrialPassed(Trial):
+    type: Literal["trial_passed"] = "trial_passed"
+    seconds: Seconds | None
+    """None when it was only compiled."""
+    holder_seconds: Seconds | None = None
+    """The time of the task's best, taken in the same rounds."""
+    wins: bool = False
+    """It is now its workload's best, and its candidate has a trace."""
+    leads: bool = True
+    """With `wins`: its variant is now the task's choice, once all of the variant's workloads have a best."""
+    listing: str | None = Field(default=None, repr=False)
+    fingerprint: str | None = None
+
+
+class TrialFailed(Trial):
+    type: Literal["trial_failed"] = "trial_failed"
+    kind: FailureKind
+    message: str
+
+
+class BestWithdrawn(Frozen):
+    """A task's schedules proved faulty in the whole model, and no longer count."""
+
+    type: Literal["best_withdrawn"] = "best_withdrawn"
+    task: str
+
+
+class ModelCompiled(Frozen):
+    type: Literal["model_compiled"] = "model_compiled"
+    library: Library
+
+
+class ModelChecked(Frozen):
+    type: Literal["model_checked"] = "model_checked"
+    verification: Verification
+
+
+class ModelTimed(Frozen):
+    type: Literal["model_timed"] = "model_timed"
+    timing: Timing
+
+
+class ModelProfiled(Frozen):
+    type: Literal["model_profiled"] = "model_profiled"
+    seconds: dict[str, float]
+    """Of one call of each task, inside the running model."""
+
+
+class ModelLogged(Frozen):
+    type: Literal["model_logged"] = "model_logged"
+    registration: Registration
+
+
+class RunEnded(Frozen):
+    type: Literal["run_ended"] = "run_ended"
+    exit_status: int
+    message: str | None = None
+
+
+Event = Annotated[
+    RunStarted
+    | RunResumed
+    | StageEntered
+    | Noticed
+    | RooflineMeasured
+    | TasksExtracted
+    | VariantAdded
+    | AttemptStarted
+    | AttemptFailed
+    | TrialPassed
+    | TrialFailed
+    | BestWithdrawn
+    | ModelCompiled
+    | ModelChecked
+    | ModelTimed
+    | ModelProfiled
+    | ModelLogged
+    | RunEnded,
+    Field(discriminator="type"),
+]
+
+
+class Entry(Frozen):
+    """One line of a journal."""
+
+    version: int = FORMAT_VERSION
+    number: int
+    time: float
+    """Seconds since the Unix epoch."""
+    event: Event

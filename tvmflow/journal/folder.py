@@ -1,0 +1,46 @@
+"""Where a run keeps its files on the machine that tunes."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def home() -> Path:
+    if chosen := os.environ.get("TVMFLOW_HOME"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tvmflow"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @classmethod
+    def of(cls, run_id: str) -> "RunFolder":
+        return cls(home() / "runs" / run_id)
+
+    @property
+    def journal(self) -> Path:
+        return self.root / "journal.jsonl"
+
+    @property
+    def model(self) -> Path:
+        """The source model and its sample inputs."""
+        return self.root / "model"
+
+    @property
+    def records(self) -> Path:
+        return self.root / "records"
+
+    @property
+    def module(self) -> Path:
+        """The unscheduled module that the records apply to."""
+        return self.records / "module.json"
+
+    @property
+    def compiled(self) -> Path:
+        return self.root / "compiled"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "scratch"

@@ -1,0 +1,57 @@
+"""A run's state, cut down to its summary."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tvmflow.domain.failure import GRAPH
+from tvmflow.domain.summary import FailureSummary, Summary, TaskCounts, TaskStatus, TrialCounts
+from tvmflow.journal.state import RunState
+from tvmflow.journal.task_state import Attempt
+
+
+def summarise(state: RunState) -> Summary:
+    statuses = Counter(task.status.value for task in state.tasks.values())
+    timing = state.timing
+    return Summary(
+        run_id=state.start.run_id if state.start else "",
+        model_uri=state.registration.model_uri if state.registration else None,
+        verified=bool(state.verification and state.verification.passed),
+        weights=state.start.model.weights if state.start else None,
+        latency_ms=milliseconds(timing.seconds if timing else None),
+        reference_latency_ms=milliseconds(timing.reference_seconds if timing else None),
+        speedup=timing.speedup if timing else None,
+        seconds=state.seconds,
+        search_seconds=state.search_seconds,
+        tasks=TaskCounts(total=len(state.tasks), **statuses),
+        trials=TrialCounts(total=state.trials, valid=state.valid_trials, failed=state.failed_trials),
+        failures=tuple(
+            FailureSummary(
+                task=task,
+                kind=attempt.failure.kind,
+                cause=attempt.failure.cause,
+                remedy=following.retry.description if following and following.retry else None,
+                outcome=outcome,
+            )
+            for task, attempt, following, outcome in failed_attempts(state)
+            if attempt.failure
+        ),
+        notices=tuple(state.notices),
+        exit_status=state.end.exit_status if state.end else None,
+    )
+
+
+def failed_attempts(state: RunState) -> Iterator[tuple[str, Attempt, Attempt | None, TaskStatus]]:
+    """Yield each failed attempt with its task, the retry that followed it, and how the task ended."""
+    graph_failed = bool(state.graph_attempts and state.graph_attempts[-1].failure)
+    graph_outcome = TaskStatus.UNRESOLVED if graph_failed else TaskStatus.RESOLVED
+    histories = [(GRAPH, state.graph_attempts, graph_outcome)]
+    for key, task in state.known_tasks.items():
+        histories.append((key, task.attempts, task.status if key in state.tasks else graph_outcome))
+    for key, attempts, outcome in histories:
+        for attempt, following in zip(attempts, [*attempts[1:], None], strict=False):
+            if attempt.failure:
+                yield key, attempt, following, outcome
+
+
+def milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else 1e3 * seconds

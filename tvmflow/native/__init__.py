@@ -1,0 +1,1 @@
+"""All that touches TVM's compiler. It runs in workers."""

@@ -1,0 +1,25 @@
+"""A worker's entry point: finds the function that does a job."""
+
+import pkgutil
+from typing import Any
+
+from tvmflow.domain.jobs import Job
+
+# By name, so that a worker imports only what its jobs need.
+HANDLERS = {
+    "DescribeTarget": "target:describe_target",
+    "MeasureRoofline": "measure.roofline:measure_roofline",
+    "ExtractTasks": "graph.lowering:extract_tasks",
+    "SplitWorkload": "graph.split:split_workload",
+    "Propose": "search.propose:propose",
+    "Build": "compiler.kernel:build_kernel",
+    "Measure": "measure.kernel:measure_kernel",
+    "Compile": "compiler.model:compile_model",
+    "CheckModel": "measure.model:check_model",
+    "TimeModel": "measure.model:time_model",
+    "ProfileModel": "measure.profile:profile_model",
+}
+
+
+def handle(job: Job[Any]) -> object:
+    return pkgutil.resolve_name(f"tvmflow.native.{HANDLERS[type(job).__name__]}")(job)

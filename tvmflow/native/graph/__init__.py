@@ -1,0 +1,1 @@
+"""From a model to a module of unscheduled kernels, and its tasks."""

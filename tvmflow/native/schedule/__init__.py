@@ -1,0 +1,1 @@
+"""Schedules constructed from a kernel's structure and the target."""

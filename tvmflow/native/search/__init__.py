@@ -1,0 +1,1 @@
+"""Candidates from MetaSchedule's spaces and strategies."""
