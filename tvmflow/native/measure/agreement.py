@@ -1,0 +1,101 @@
+"""Whether an output equals its reference, up to the rounding that its type and scale allow."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tvmflow.domain.outcome import OutputCheck
+
+# As shares of the local scale. Reordered sums and Winograd cost a deep float32 net up to about 1e-4.
+TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
+SHORTEST_SLICE = 16
+"""Fewer values than this may all be near zero by chance, and so say nothing about their scale."""
+MASK_MAGNITUDE = 1e30
+"""Values beyond this stand for infinity, as in attention masks, and set no scale."""
+
+
+def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | None = None) -> OutputCheck:
+    """Integers and booleans must be equal, and so must NaNs and infinities.
+
+    `precision` is the coarsest type that the values passed through, if that isn't their own.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        return _failed(name, f"its shape is {actual.shape}, and the reference's is {expected.shape}")
+    if actual.dtype != expected.dtype:
+        return _failed(name, f"its type is {actual.dtype}, and the reference's is {expected.dtype}")
+    if np.array_equal(actual, expected):
+        return OutputCheck(name=name, agrees=True, error=0.0)
+    if expected.dtype.name not in TOLERANCES:
+        error = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
+        return _verdict(name, actual, expected, actual != expected, float(error))
+    tolerance = max(TOLERANCES[expected.dtype.name], TOLERANCES.get(precision or "", 0.0))
+    working_type = np.float64 if expected.dtype == np.float64 else np.float32
+    actual, expected = (np.atleast_1d(array).astype(working_type, copy=False) for array in (actual, expected))
+    return _compare_floats(name, actual, expected, tolerance)
+
+
+def _compare_floats(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> OutputCheck:
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    if not finite.all():
+        unequal = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        if unequal.any():
+            return _verdict(name, actual, expected, unequal, None)
+        actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
+    with np.errstate(over="ignore"):
+        difference = np.abs(actual - expected)
+    magnitude = np.abs(expected)
+    allowed = np.maximum(magnitude, _local_scale(magnitude))
+    allowed *= tolerance
+    error = float(difference.max())
+    return _verdict(name, actual, expected, difference > allowed, error if np.isfinite(error) else None)
+
+
+def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:
+    """Give each value the scale of the quietest slice that it lies in: its channel, row or column.
+
+    Rounding errors follow the size of a value's neighbours rather than its own, which cancellation may
+    have made tiny. One scale for the whole output would let large parts hide faults in small ones.
+    """
+    largest = float(magnitude.max())
+    if largest > MASK_MAGNITUDE:
+        magnitude = np.where(magnitude > MASK_MAGNITUDE, 0, magnitude)
+        largest = float(magnitude.max())
+    if largest == 0:
+        # Nothing gives a scale, so allow what cancellation leaves of values near one.
+        return np.asarray(1e-3, magnitude.dtype)
+    squares = np.square(magnitude / largest)
+    scale = np.sqrt(squares.mean(keepdims=True))
+    zeros = magnitude == 0
+    # Exponentials and error functions are approximated to an absolute error, however small their result.
+    floor = 1e-2 * min(1.0, 1 / largest)
+    for axis, extent in enumerate(magnitude.shape):
+        if extent == 1 or magnitude.size < SHORTEST_SLICE * extent:
+            continue
+        others = tuple(other for other in range(magnitude.ndim) if other != axis)
+        slices = np.sqrt(squares.mean(axis=others, keepdims=True))
+        # Where a ReLU has cut most of a slice away, what is left hides the scale of the sums behind it.
+        cut = zeros.mean(axis=others, keepdims=True, dtype=np.float32) > 0.5
+        if cut.any():
+            slices = np.where(cut, np.maximum(slices, np.median(slices[slices > 0]) / 2), slices)
+        scale = slices if scale.size == 1 else np.minimum(scale, slices)
+    return np.asarray(np.maximum(scale, floor) * largest, magnitude.dtype)
+
+
+def _verdict(
+    name: str, actual: NDArray[Any], expected: NDArray[Any], wrong: NDArray[np.bool_], error: float | None
+) -> OutputCheck:
+    count = int(np.count_nonzero(wrong))
+    if not count:
+        return OutputCheck(name=name, agrees=True, error=error)
+    first = tuple(int(index) for index in np.unravel_index(np.argmax(wrong), np.shape(wrong)))
+    problem = (
+        f"{count:,} of {expected.size:,} values differ; the first, at {list(first)}, "
+        f"is {actual[first]!s} and should be {expected[first]!s}"
+    )
+    return OutputCheck(name=name, agrees=False, error=error, problem=problem)
+
+
+def _failed(name: str, problem: str) -> OutputCheck:
+    return OutputCheck(name=name, agrees=False, error=None, problem=problem)
