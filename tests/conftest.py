@@ -14,9 +14,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    """Keep tests out of the developer's own runs and store."""
+    """Keep tests out of the developer's own runs and store, and from waiting for each other's timings."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TVMFLOW_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("TVMFLOW_LEASE_DIR", str(tmp_path_factory.mktemp("lease")))
         for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_NAME"):
             patch.delenv(name, raising=False)
         yield

@@ -1,0 +1,152 @@
+"""A local worker process, as its parent sees it."""
+
+import json
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, cast
+
+import psutil
+
+import tvmflow
+from tvmflow.config.telemetry import TELEMETRY_OFF
+from tvmflow.domain.failure import Fault
+from tvmflow.domain.jobs import Job
+from tvmflow.execution.serve import kill_children
+from tvmflow.execution.wire import GREETING, fault_of, pump_frames, write_frame
+
+START_SECONDS = 600
+TAIL_BYTES = 8192
+
+_GONE = b""
+_PROGRAM = (
+    "import json, sys; sys.path[:], handler, preload = json.loads(sys.argv.pop());"
+    "from tvmflow.execution.serve import serve; serve(handler, preload)"
+)
+
+
+class Worker:
+    def __init__(self, handler: str, preload: Sequence[str], threads: int) -> None:
+        """Start a fresh interpreter without waiting for it. On Linux it ends with the calling thread."""
+        path = [str(Path(entry).absolute()) for entry in (*sys.path, Path(tvmflow.__file__).parents[1])]
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", _PROGRAM, json.dumps([path, handler, list(preload)])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, **TELEMETRY_OFF, "TVM_NUM_THREADS": str(threads)},
+            # Keeps the terminal's Ctrl-C away during start-up too. Each system ignores the other's argument.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._probe = psutil.Process(self._process.pid)
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._tail = b""
+        self._start_memory: int | None = None
+        self._starting = threading.Lock()
+        self._output_reader = threading.Thread(target=self._read_output, daemon=True)
+        self._output_reader.start()
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def growth(self) -> int:
+        """Bytes of memory gained since start-up."""
+        return self._memory() - (self._start_memory or 0)
+
+    def wait_until_ready(self) -> Fault | None:
+        with self._starting:
+            if self._start_memory is None:
+                if fault := self._receive(START_SECONDS):
+                    return cast(Fault, fault)
+                self._start_memory = self._memory()
+        return None
+
+    def run(self, job: Job[Any]) -> object:
+        payload = pickle.dumps(job)
+        self._tail = b""
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # A dead worker shows in the reply.
+            write_frame(self._process.stdin, payload)
+        return self._receive(job.timeout)
+
+    def kill(self) -> None:
+        if self.alive:
+            kill_children(self._probe)
+            self._process.kill()
+        self._process.wait()
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def _receive(self, seconds: float) -> object:
+        try:
+            reply = self._replies.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+        except queue.Empty:
+            self.kill()
+            return Fault(
+                ending="timeout", message=f"No result within {seconds:g} s.", details=self._last_words()
+            )
+        if reply == _GONE:
+            self._replies.put(_GONE)
+            return self._crash()
+        try:
+            return pickle.loads(reply)
+        except Exception as error:
+            return fault_of(error)
+
+    def _crash(self) -> Fault:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self.kill()
+        status = self._process.returncode
+        name = signal_name(status)
+        how = f"was ended by {name}" if name else f"exited with status {status}"
+        return Fault(ending="crash", message=f"The worker {how}.", signal=name, details=self._last_words())
+
+    def _last_words(self) -> str:
+        self._output_reader.join(1)
+        return self._tail.decode(errors="replace")
+
+    def _memory(self) -> int:
+        try:
+            return self._probe.memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def _read_output(self) -> None:
+        with cast(BufferedReader, self._process.stderr) as output:
+            while chunk := output.read1():
+                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    def _read_replies(self) -> None:
+        try:
+            with cast(BufferedReader, self._process.stdout) as replies:
+                if any(line.endswith(GREETING) for line in replies):
+                    pump_frames(replies, self._replies)
+        finally:
+            self._replies.put(_GONE)
+
+
+_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000094: "SIGFPE"}
+
+
+def signal_name(status: int) -> str | None:
+    """Name the signal behind an exit status, or the one that a Windows exception stands for."""
+    if status >= 0:
+        return _WINDOWS_CRASHES.get(status)
+    try:
+        return signal.Signals(-status).name
+    except ValueError:
+        return f"signal {-status}"
