@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from tvmflow.domain.candidate import Candidate, Record
 from tvmflow.domain.environment import Environment, Roofline
@@ -46,6 +46,24 @@ class DescribeTarget(Job[Environment]):
     measure: str
 
 
+@dataclass(frozen=True)
+class Finding:
+    """The result of one check of the machine."""
+
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    """What was found and, unless all is well, the fix."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(Job[tuple[Finding, ...]]):
+    """Check the versions and the linker; then build, load, run and delete a tiny kernel."""
+
+    environment: Environment
+    scratch: Path
+
+
 @dataclass(frozen=True, kw_only=True)
 class MeasureRoofline(Job[Roofline]):
     lane = Lane.DEVICE
@@ -72,9 +90,9 @@ class ExtractTasks(Job[Extracted]):
 
 @dataclass(frozen=True, kw_only=True)
 class SplitWorkload(Job[Variant | None]):
-    """Cut a workload into one kernel for each stage. None when it has only one."""
+    """Cut a variant's workloads into one kernel for each stage. None when there is nothing to cut."""
 
-    workload: Workload
+    variant: Variant
     environment: Environment
 
 
@@ -170,4 +188,6 @@ class Compile(Job[Library]):
     module_file: Path | None = None
     """Gets the unscheduled module that the records apply to."""
     archive: bool = False
-    """Export a `.tar` of objects, which needs no linker."""
+    """Export a `.tar` of objects, which needs no linker. Done anyway for a target that has none here."""
+    scratch: Path | None = None
+    """Where `Build` left its objects, which are linked rather than generated again."""

@@ -8,6 +8,7 @@ from tvmflow.domain.jobs import Job
 # By name, so that a worker imports only what its jobs need.
 HANDLERS = {
     "DescribeTarget": "target:describe_target",
+    "Probe": "probe:probe",
     "MeasureRoofline": "measure.roofline:measure_roofline",
     "ExtractTasks": "graph.lowering:extract_tasks",
     "SplitWorkload": "graph.split:split_workload",

@@ -1,0 +1,76 @@
+"""What LLVM knows about CPUs, and about the one in this machine."""
+
+import functools
+import platform
+import re
+from pathlib import Path
+
+import tvm
+from tvm.target import Target, codegen
+
+# LLVM lists tuning hints and system instructions as features too. Generated code needs neither, and
+# virtual machines hide some of them, so only the extensions that code can use are a requirement.
+CODE_FEATURES = {
+    "x86_64": r"s?sse[\d.]*a?|avx.*|amx-.*|fma4?|f16c|bmi2?|lzcnt|popcnt|movbe|xop|tbm|gfni|adx"
+    r"|egpr|ndd|ccmp|cf|nf|ppx|push2pop2|zu",
+    "aarch64": r"neon|fp-armv8|fullfp16|fp16fml|dotprod|i8mm|bf16|sve2?|sme2?|lse|rdm|rcpc|sha3|complxnum",
+    "arm": r"neon|vfp[234]|fp16|fp-armv8|fullfp16|dotprod|hwdiv-arm",
+    "riscv64": r"[macfdv]|z[bfv]\w+",
+}
+USUAL_TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
+SYSTEMS = {
+    "apple": "darwin",
+    "darwin": "darwin",
+    "windows": "windows",
+    "android": "android",
+    "linux": "linux",
+}
+
+
+def architecture(triple: str) -> str:
+    name = triple.partition("-")[0].lower()
+    name = {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+    return "arm" if name.startswith(("arm", "thumb")) else name
+
+
+def system(triple: str) -> str:
+    return next((name for word, name in SYSTEMS.items() if word in triple), "none")
+
+
+def is_this_platform(triple: str) -> bool:
+    here = codegen.llvm_get_system_triple()
+    return (architecture(triple), system(triple)) == (architecture(here), system(here))
+
+
+@functools.cache
+def names(triple: str) -> tuple[str, ...]:
+    """Return the CPUs of a triple, which must be one that LLVM knows."""
+    return tuple(map(str, codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": triple}))))
+
+
+def triple_of(name: str) -> str | None:
+    """Return the likeliest triple for a CPU that was named without one."""
+    triples = (str(codegen.llvm_get_system_triple()), *USUAL_TRIPLES)
+    return next((triple for triple in triples if name in names(triple)), None)
+
+
+def features(target: Target) -> tuple[str, ...]:
+    """Return the instruction set extensions that code generated for an LLVM target may use."""
+    pattern = CODE_FEATURES.get(architecture(str(target.attrs["mtriple"])), "")
+    enabled = map(str, codegen.llvm_get_cpu_features(target))
+    return tuple(sorted(name for name in enabled if re.fullmatch(pattern, name)))
+
+
+def missing_here(target: Target) -> tuple[str, ...]:
+    """Return the features of a target for this platform that this machine says it lacks."""
+    present = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    return tuple(name for name in features(target) if name in present and not present[name].value)
+
+
+def this_model() -> str:
+    """Name this machine's CPU. Clouds shorten the brand, so LLVM's name for the core is added."""
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text(errors="replace") if cpuinfo.exists() else ""
+    brand = re.search(r"^model name\s*:\s*(.+)$", text, re.MULTILINE)
+    name = brand[1].strip() if brand else platform.processor() or platform.machine()
+    return f"{name} ({codegen.llvm_get_system_cpu()})"
