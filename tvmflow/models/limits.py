@@ -1,0 +1,38 @@
+"""The largest models that tvmflow takes. Past these, a run would only end in a lack of memory or time."""
+
+import math
+from collections.abc import Sequence
+
+from tvmflow.errors import InputError
+
+MAX_NODES = 200_000
+MAX_TENSOR_ELEMENTS = 2**31 - 1
+MAX_INPUT_ELEMENTS = 2**30
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(
+            f"The model has more than {MAX_NODES:,} nodes, counting unrolled loops and recurrent layers. "
+            "Tune it in parts, or with shorter sequences."
+        )
+
+
+def check_tensor_size(name: str, shape: Sequence[int]) -> None:
+    if (elements := math.prod(shape)) > MAX_TENSOR_ELEMENTS:
+        raise InputError(
+            f"The tensor {name!r} would have {elements:,} elements ({shape_text(shape)}); the limit is "
+            f"{MAX_TENSOR_ELEMENTS:,}. Use smaller inputs."
+        )
+
+
+def check_input_sizes(shapes: Sequence[Sequence[int]]) -> None:
+    if (elements := sum(math.prod(shape) for shape in shapes)) > MAX_INPUT_ELEMENTS:
+        raise InputError(
+            f"The inputs would have {elements:,} elements; the limit is {MAX_INPUT_ELEMENTS:,}. "
+            "Use smaller shapes."
+        )
+
+
+def shape_text(shape: Sequence[int | str]) -> str:
+    return "x".join(map(str, shape)) or "a scalar"

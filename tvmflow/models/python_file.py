@@ -1,0 +1,59 @@
+"""`FILE.py:FUNCTION`. The file imports TVM, so only workers run it; here it is only read."""
+
+import ast
+import hashlib
+import re
+from pathlib import Path
+
+from tvmflow.config.settings import Settings
+from tvmflow.domain.model import ModelInfo
+from tvmflow.errors import InputError, did_you_mean
+from tvmflow.models.arrays import read_arrays
+from tvmflow.models.saved import PythonModel
+
+PYTHON_SOURCE = re.compile(r"(?P<file>.+\.py)(:(?P<function>[^/\\]*))?", re.DOTALL)
+
+
+def load_python(path: Path, function: str | None, settings: Settings) -> PythonModel:
+    try:
+        code = path.read_bytes()
+        module = ast.parse(code, filename=path.name)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} isn't valid Python: {error}.") from error
+
+    functions = [statement.name for statement in module.body if isinstance(statement, ast.FunctionDef)]
+    if not function:
+        example = functions[-1] if functions else "FUNCTION"
+        raise InputError(f"Name the function that returns the model, as in {path}:{example}")
+    if not {function, "*"} & _bound_names(module):
+        raise InputError(
+            f"{path} has no function {function!r}; it has {', '.join(functions) or 'none'}."
+            f"{did_you_mean(function, functions)}"
+        )
+    if settings.input:
+        raise InputError(f"--input is for ONNX models. Set the shapes in {path.name}, in {function}.")
+
+    digest = hashlib.sha256(code + b"\0" + function.encode()).hexdigest()
+    return PythonModel(
+        info=ModelInfo(name=path.stem, source=f"{path}:{function}", sha256=digest, weights="none"),
+        notices=(),
+        samples=read_arrays(Path(settings.data)) if settings.data else None,
+        path=path,
+        code=code,
+        function=function,
+    )
+
+
+def _bound_names(module: ast.Module) -> set[str]:
+    """Every name that the file may define. It errs on the side of too many, since the worker checks again."""
+    names = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
