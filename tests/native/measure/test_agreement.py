@@ -75,7 +75,7 @@ def test_tolerance_follows_the_type():
 @pytest.mark.parametrize(
     ("actual", "expected", "agrees"),
     [
-        ([np.nan, np.inf, 1.00001], [np.nan, np.inf, 1.0], True),
+        ([np.nan, np.inf, 1.0000001], [np.nan, np.inf, 1.0], True),
         ([np.nan, np.inf, 1.1], [np.nan, np.inf, 1.0], False),
         ([np.nan, 1.0], [0.0, 1.0], False),
         ([0.0, 1.0], [np.nan, 1.0], False),

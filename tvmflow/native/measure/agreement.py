@@ -66,7 +66,8 @@ def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:
         # Nothing gives a scale, so allow what cancellation leaves of values near one.
         return np.asarray(1e-3, magnitude.dtype)
     squares = np.square(magnitude / largest)
-    scale = np.sqrt(squares.mean(keepdims=True))
+    overall = np.sqrt(squares.mean(keepdims=True))
+    scale = product = overall
     zeros = magnitude == 0
     # Exponentials and error functions are approximated to an absolute error, however small their result.
     floor = 1e-2 * min(1.0, 1 / largest)
@@ -80,7 +81,9 @@ def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:
         if cut.any():
             slices = np.where(cut, np.maximum(slices, np.median(slices[slices > 0]) / 2), slices)
         scale = slices if scale.size == 1 else np.minimum(scale, slices)
-    return np.asarray(np.maximum(scale, floor) * largest, magnitude.dtype)
+        product = product * (slices / overall)
+    # A slice that crosses large and small parts understates the large ones. The product doesn't.
+    return np.asarray(np.clip(np.maximum(scale, product), floor, 1) * largest, magnitude.dtype)
 
 
 def _verdict(
