@@ -5,6 +5,7 @@ from enum import StrEnum
 from pydantic import Field
 
 from tvmflow.domain.frozen import Frozen, Seconds
+from tvmflow.domain.plan import GraphPlan
 from tvmflow.domain.task import Decisions
 
 
@@ -42,3 +43,5 @@ class Record(Frozen):
     environment: str
     """The key of the environment that it was measured in."""
     fallback: bool = False
+    graph: GraphPlan | None = None
+    """The lowering that gave its workload."""

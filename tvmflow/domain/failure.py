@@ -10,6 +10,9 @@ from tvmflow.domain.frozen import Frozen
 GRAPH = "whole_model"
 """Stands for the task in failures of a stage that handles the whole model."""
 
+Step = Literal["propose", "build", "run"]
+"""Where on its way a candidate is."""
+
 
 class FailureKind(StrEnum):
     NO_VALID_CANDIDATE = "no_valid_candidate"

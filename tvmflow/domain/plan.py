@@ -1,38 +1,61 @@
 """The settings of one attempt, which a remedy may change."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, PositiveInt
 
 from tvmflow.domain.frozen import Frozen
 
 Layout = Literal["channels_last", "channels_first"]
 
 
-class GraphPlan(Frozen):
-    """How a model is cut into kernels."""
+class Adjustable(Frozen):
+    def changed(self, **fields: object) -> Self:
+        """Return a copy with other values. Raises ValueError for an unknown field or a bad value."""
+        if unknown := fields.keys() - type(self).model_fields.keys():
+            raise ValueError(f"A {type(self).__name__} has no field {', '.join(sorted(unknown))}.")
+        return self.model_validate(dict(self) | fields)
+
+
+class GraphPlan(Adjustable):
+    """How a model is cut into kernels, and exported."""
 
     pipeline: Literal["tiled", "stock", "unfused"] = "tiled"
     """`tiled` is tvmflow's lowering for CPUs, `stock` is TVM's, `unfused` has a kernel an operator."""
     layout: Layout = "channels_last"
+    archive: bool = False
+    """Export a `.tar` of objects, which needs no linker."""
+    scratch: str | None = None
+    """A folder for all temporary files, in place of the run's own."""
+
+    @property
+    def lowering(self) -> tuple[str, str]:
+        """Equal for plans that give the same tasks and workloads."""
+        return self.pipeline, self.layout
 
 
-class Plan(Frozen):
+class Plan(Adjustable):
     """How one task's candidates are made, built and run."""
 
     strategy: str = "descent"
     """`descent`, `evolutionary`, `replay-trace`, or `FILE.py:FUNCTION` for a MetaSchedule strategy."""
+    use_given: bool = True
+    """Start from the user's own schedule, where there is one."""
     inline_into_producer: bool = True
     dropped_rules: tuple[str, ...] = ()
     """MetaSchedule rules to leave out, by class name. Postprocessors are never dropped."""
-    population: int | None = None
+    population: PositiveInt | None = None
     max_unroll: int | None = None
-    max_threads_per_block: int | None = None
-    build_seconds: float = 30
-    run_seconds: float = 30
+    max_threads_per_block: PositiveInt | None = None
+    build_seconds: PositiveFloat = 30
+    run_seconds: PositiveFloat = 30
     build_alone: bool = False
     """Build with no other job running, to leave it all the memory."""
     scratch: str | None = None
     """A folder for temporary files, in place of the run's own."""
     split: bool = False
     """Tune the task's stages as separate kernels."""
+    stop_search: bool = False
+    """Keep the first schedule that works."""
     fallback: bool = False
     """Take a default schedule that is valid for the target, and search no more."""

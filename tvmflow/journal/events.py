@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue
 
 from tvmflow.domain.candidate import Candidate
 from tvmflow.domain.environment import Environment, Roofline
-from tvmflow.domain.failure import Failure, FailureKind
+from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
 from tvmflow.domain.frozen import Frozen, Seconds
 from tvmflow.domain.model import ModelInfo
 from tvmflow.domain.outcome import Library, Registration, Timing, Verification
@@ -56,6 +56,8 @@ class TasksExtracted(Frozen):
     type: Literal["tasks_extracted"] = "tasks_extracted"
     graph: GraphPlan
     tasks: tuple[Task, ...]
+    given: dict[str, Candidate] = {}
+    """The user's own schedules, by workload hash."""
 
 
 class VariantAdded(Frozen):
@@ -110,6 +112,15 @@ class TrialFailed(Trial):
     type: Literal["trial_failed"] = "trial_failed"
     kind: FailureKind
     message: str
+    step: Step | None = None
+    fault: Fault | None = Field(default=None, repr=False)
+    """None when it ran, and its output was wrong."""
+
+
+class DuplicateSkipped(Trial):
+    """A candidate gave the same code as an earlier one. It wasn't run, and counts as no trial."""
+
+    type: Literal["duplicate_skipped"] = "duplicate_skipped"
 
 
 class BestWithdrawn(Frozen):
@@ -122,6 +133,12 @@ class BestWithdrawn(Frozen):
 class ModelCompiled(Frozen):
     type: Literal["model_compiled"] = "model_compiled"
     library: Library
+
+
+class ModelRestored(Frozen):
+    """A later model lost to the one last compiled, whose lowering and schedules hold again."""
+
+    type: Literal["model_restored"] = "model_restored"
 
 
 class ModelChecked(Frozen):
@@ -163,8 +180,10 @@ Event = Annotated[
     | AttemptFailed
     | TrialPassed
     | TrialFailed
+    | DuplicateSkipped
     | BestWithdrawn
     | ModelCompiled
+    | ModelRestored
     | ModelChecked
     | ModelTimed
     | ModelProfiled

@@ -3,13 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tvmflow.domain.candidate import Origin
+from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Roofline
 from tvmflow.domain.failure import GRAPH
 from tvmflow.domain.outcome import Library, Registration, Timing, Verification
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.journal import events
-from tvmflow.journal.task_state import Attempt, TaskState, TrialRow
+from tvmflow.journal.task_state import Attempt, Choice, TaskState
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a model was compiled from."""
+
+    graph: GraphPlan | None
+    choices: dict[str, Choice]
+    schedules: frozenset[tuple[str, str, str | None]]
 
 
 @dataclass
@@ -21,6 +30,12 @@ class RunState:
     notices: list[str] = field(default_factory=list)
     roofline: Roofline | None = None
     graph: GraphPlan | None = None
+    """The plan that gave `tasks`."""
+    next_graph: GraphPlan | None = None
+    """The plan in force. Where its lowering differs from `graph`, the tasks are yet to be extracted."""
+    lowerings: list[GraphPlan] = field(default_factory=list)
+    """Every plan that tasks were extracted with."""
+    given: dict[str, Candidate] = field(default_factory=dict)
     graph_attempts: list[Attempt] = field(default_factory=list)
     tasks: dict[str, TaskState] = field(default_factory=dict)
     """The tasks of the current lowering."""
@@ -29,6 +44,7 @@ class RunState:
     valid_trials: int = 0
     failed_trials: int = 0
     library: Library | None = None
+    recipe: Recipe | None = None
     verification: Verification | None = None
     timing: Timing | None = None
     profile: dict[str, float] = field(default_factory=dict)
@@ -60,6 +76,11 @@ class RunState:
             total += seconds * state.task.calls
         return total or None
 
+    @property
+    def library_is_current(self) -> bool:
+        """Whether compiling now would give the library that was last compiled."""
+        return self.recipe is not None and self.recipe.schedules == self._schedules()
+
     def attempts_of(self, task: str) -> list[Attempt]:
         return self.graph_attempts if task == GRAPH else self.known_tasks[task].attempts
 
@@ -68,6 +89,9 @@ class RunState:
         match event := entry.event:
             case events.TrialPassed() | events.TrialFailed():
                 self._add_trial(event)
+            case events.DuplicateSkipped():
+                state = self.known_tasks[event.task]
+                state.duplicates.append((len(state.attempts) - 1, event))
             case events.RunStarted():
                 self.start = event
                 self.graph_attempts.append(Attempt(None, entry.time))
@@ -87,16 +111,17 @@ class RunState:
                 variants = (*state.task.variants, event.variant)
                 state.task = state.task.model_copy(update={"variants": variants})
             case events.AttemptStarted():
-                self.attempts_of(event.task).append(Attempt(event, entry.time))
+                self.attempts_of(event.task).append(Attempt(event, entry.time, elapsed=self.seconds))
+                self.next_graph = event.graph or self.next_graph
             case events.AttemptFailed():
                 self.attempts_of(event.task)[-1].failure = event.failure
             case events.BestWithdrawn():
                 state = self.known_tasks[event.task]
                 state.best, state.variant = {}, None
             case events.ModelCompiled():
-                self.library = event.library
-                self.verification = self.timing = self.registration = None
-                self.profile = {}
+                self._replace_library(event.library)
+            case events.ModelRestored() if self.recipe:
+                self._restore(self.recipe)
             case events.ModelChecked():
                 self.verification = event.verification
             case events.ModelTimed():
@@ -122,11 +147,40 @@ class RunState:
                 self.valid_trials += 1
             else:
                 self.failed_trials += 1
-        state = self.known_tasks[trial.task]
-        state.add(TrialRow(trial, len(state.attempts) - 1, self.trials, self.seconds))
+        self.known_tasks[trial.task].add(trial, self.trials, self.seconds)
 
     def _replace_tasks(self, event: events.TasksExtracted, time: float) -> None:
-        self.graph = event.graph
+        self.graph = self.next_graph = event.graph
+        self.lowerings.append(event.graph)
+        self.given.update(event.given)
         for task in event.tasks:
-            self.known_tasks.setdefault(task.key, TaskState(task, [Attempt(None, time)])).replace_task(task)
+            fresh = Attempt(None, time, elapsed=self.seconds)
+            self.known_tasks.setdefault(task.key, TaskState(task, [fresh])).replace_task(task, fresh)
         self.tasks = {task.key: self.known_tasks[task.key] for task in event.tasks}
+
+    def _schedules(self) -> frozenset[tuple[str, str, str | None]]:
+        """Each workload in use with its trace. A task without a schedule stands in with its first variant."""
+        return frozenset(
+            (key, workload.hash, state.best[workload.hash].trial.candidate.trace if state.variant else None)
+            for key, state in self.tasks.items()
+            for variant in ([state.task.variant(state.variant)] if state.variant else state.task.variants[:1])
+            for workload in variant.workloads
+        )
+
+    def _replace_library(self, library: Library) -> None:
+        # The same model, compiled again because its files were lost, stays the version that it was.
+        if not self.library_is_current:
+            self.timing = self.registration = None
+            self.profile = {}
+        self.library, self.verification = library, None
+        choices = {
+            key: Choice(state.task, dict(state.best), state.variant) for key, state in self.tasks.items()
+        }
+        self.recipe = Recipe(self.graph, choices, self._schedules())
+
+    def _restore(self, recipe: Recipe) -> None:
+        self.graph = self.next_graph = recipe.graph
+        self.tasks = {key: self.known_tasks[key] for key in recipe.choices}
+        for key, choice in recipe.choices.items():
+            state = self.tasks[key]
+            state.task, state.best, state.variant = choice.task, dict(choice.best), choice.variant

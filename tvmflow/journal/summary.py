@@ -53,5 +53,15 @@ def failed_attempts(state: RunState) -> Iterator[tuple[str, Attempt, Attempt | N
                 yield key, attempt, following, outcome
 
 
+def cures(state: RunState) -> dict[str, str]:
+    """Return the name of the remedy that cured each resolved task, for later runs to try first."""
+    found = {}
+    for key, task in state.tasks.items():
+        retry = task.attempts[-1].retry if task.status is TaskStatus.RESOLVED else None
+        if retry and not task.attempts[-1].failure:
+            found[key] = retry.remedy
+    return found
+
+
 def milliseconds(seconds: float | None) -> float | None:
     return None if seconds is None else 1e3 * seconds

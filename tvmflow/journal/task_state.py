@@ -6,15 +6,17 @@ from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import Failure
 from tvmflow.domain.summary import TaskStatus
 from tvmflow.domain.task import Task
-from tvmflow.journal.events import AttemptStarted, TrialFailed, TrialPassed
+from tvmflow.journal.events import AttemptStarted, DuplicateSkipped, TrialFailed, TrialPassed
 
 
 @dataclass(slots=True)
 class Attempt:
     retry: AttemptStarted | None
-    """None for the first attempt."""
+    """None for the first attempt, and for the first after the task was lowered anew."""
     started: float
     failure: Failure | None = None
+    elapsed: float = 0.0
+    """The run's working time when it started, in seconds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,8 @@ class TrialRow:
     """How many search trials the run had made, this one included."""
     elapsed: float
     """The run's working time so far, in seconds."""
+    cost: float | None = None
+    """Its time with the machine's drift taken out: the holder's cost, times their ratio in one timing."""
 
 
 @dataclass(slots=True)
@@ -33,6 +37,16 @@ class Best:
     trial: TrialPassed
     seconds: float | None
     """Its fastest timing so far: noise only ever adds time."""
+    cost: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A task's schedules at one moment."""
+
+    task: Task
+    best: dict[str, Best]
+    variant: str | None
 
 
 @dataclass
@@ -41,6 +55,8 @@ class TaskState:
     attempts: list[Attempt]
     trials: list[TrialRow] = field(default_factory=list)
     """Of every origin, first schedules included."""
+    duplicates: list[tuple[int, DuplicateSkipped]] = field(default_factory=list)
+    """Each with the index of its attempt."""
     best: dict[str, Best] = field(default_factory=dict)
     """By workload hash."""
     variant: str | None = None
@@ -74,29 +90,40 @@ class TaskState:
             return TaskStatus.RESOLVED
         return TaskStatus.REUSED if origins == {Origin.REUSED} else TaskStatus.OK
 
-    def add(self, row: TrialRow) -> None:
-        self.trials.append(row)
-        trial = row.trial
+    def holder(self, workload: str) -> Best | None:
+        """What a candidate for this workload has to beat: the task's one kernel, or the same part of it."""
+        chosen = self.chosen
+        return chosen[0] if len(chosen) == 1 else self.best.get(workload)
+
+    def add(self, trial: TrialPassed | TrialFailed, number: int, elapsed: float) -> None:
+        cost = self._cost(trial) if isinstance(trial, TrialPassed) else None
+        self.trials.append(TrialRow(trial, len(self.attempts) - 1, number, elapsed, cost))
         if isinstance(trial, TrialFailed):
             return
-        if trial.holder_seconds:
-            self._retime_holder(trial.workload, trial.holder_seconds)
+        holder = self.holder(trial.workload)
+        if holder and holder.seconds and trial.holder_seconds:
+            holder.seconds = min(holder.seconds, trial.holder_seconds)
         if trial.wins:
-            self.best[trial.workload] = Best(trial, trial.seconds)
+            self.best[trial.workload] = Best(trial, trial.seconds, cost)
             if trial.leads and self._is_complete(trial.variant):
                 self.variant = trial.variant
 
-    def replace_task(self, task: Task) -> None:
+    def replace_task(self, task: Task, fresh: Attempt) -> None:
         """Follow a new lowering of the model, which may have other workloads."""
+        if task.variants == self.task.variants[: len(task.variants)]:
+            self.task = task.model_copy(update={"variants": self.task.variants})
+            return
         self.task = task
+        if self.attempts[-1].failure or self.attempts[-1].retry:
+            self.attempts.append(fresh)
         if self.variant not in {variant.name for variant in task.variants if self._is_complete(variant.name)}:
-            self.variant = None
+            self.variant = next((each.name for each in task.variants if self._is_complete(each.name)), None)
 
     def _is_complete(self, variant: str) -> bool:
         return all(workload.hash in self.best for workload in self.task.variant(variant).workloads)
 
-    def _retime_holder(self, workload: str, seconds: float) -> None:
-        chosen = self.chosen
-        holder = chosen[0] if len(chosen) == 1 else self.best.get(workload)
-        if holder and holder.seconds:
-            holder.seconds = min(holder.seconds, seconds)
+    def _cost(self, trial: TrialPassed) -> float | None:
+        holder = self.holder(trial.workload)
+        if holder and holder.cost and trial.seconds and trial.holder_seconds:
+            return holder.cost * trial.seconds / trial.holder_seconds
+        return trial.seconds

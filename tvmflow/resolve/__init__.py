@@ -1,0 +1,1 @@
+"""Diagnosis and remedies: pure functions over plain data."""

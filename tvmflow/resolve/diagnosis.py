@@ -1,0 +1,180 @@
+"""From what a job left behind to the kind of failure, its cause in plain words, and the evidence."""
+
+import errno
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
+from tvmflow.errors import MachineError
+from tvmflow.journal.events import TrialFailed
+
+ModelStep = Literal["extract", "compile", "verify"]
+
+_MACHINE_ERRNOS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EMFILE,
+    errno.EIO,
+}
+_MACHINE = re.compile(
+    r"no space left on device|disk quota exceeded|read-only file system|too many open files"
+    r"|failed to map segment from shared object|no cuda-capable device|cuda driver version is insufficient",
+    re.IGNORECASE,
+)
+_MEMORY = re.compile(r"MemoryError|bad_alloc|out.of.memory|cannot allocate memory", re.IGNORECASE)
+_DEVICE_LIMIT = re.compile(
+    r"greater than the allowed maximum|too much shared|too many resources|launch_out_of_resources"
+    r"|invalid_work_group_size|invalid configuration argument"
+    r"|exceeds? .{0,60}(threads|shared|local memory|registers)",
+    re.IGNORECASE,
+)
+_BY_STEP: dict[str, FailureKind] = {
+    "propose": FailureKind.SEARCH_EXCEPTION,
+    "build": FailureKind.BUILD_ERROR,
+    "run": FailureKind.RUN_ERROR,
+}
+_ACTIVITY = {
+    "propose": "searching for a schedule",
+    "build": "building a schedule",
+    "run": "running a schedule",
+    "extract": "cutting the model into kernels",
+    "compile": "compiling the model",
+    "verify": "running the compiled model",
+}
+_HEADLINE_LENGTH = 400
+
+
+def is_the_machines(fault: Fault) -> bool:
+    """Whether no other schedule would fare better."""
+    return (
+        fault.exit_status == MachineError.exit_status
+        or fault.errno in _MACHINE_ERRNOS
+        or bool(_MACHINE.search(fault.message))
+    )
+
+
+def kind_of(step: Step, fault: Fault) -> FailureKind:
+    if is_the_machines(fault):
+        return FailureKind.ENVIRONMENT
+    if _is_out_of_memory(fault):
+        return FailureKind.OUT_OF_MEMORY
+    if fault.ending == "crash":
+        return FailureKind.WORKER_CRASH
+    if fault.ending == "timeout":
+        timeouts = {"build": FailureKind.BUILD_TIMEOUT, "run": FailureKind.RUN_TIMEOUT}
+        return timeouts.get(step, FailureKind.SEARCH_EXCEPTION)
+    if _DEVICE_LIMIT.search(fault.message):
+        return FailureKind.DEVICE_LIMIT
+    return _BY_STEP[step] if fault.error_type else FailureKind.UNKNOWN
+
+
+def of_trials(trials: Sequence[TrialFailed]) -> tuple[Failure, TrialFailed]:
+    """Diagnose candidates that all failed by their commonest kind. Also return one that shows it."""
+    kinds = Counter(trial.kind for trial in trials)
+    kind = kinds.most_common(1)[0][0]
+    example = next(trial for trial in reversed(trials) if trial.kind is kind)
+    if example.fault:
+        cause, evidence = _cause(example.step or "build", example.fault), _evidence(example.fault)
+    else:
+        cause = f"The scheduled kernel's output differs from the unscheduled kernel's: {example.message}"
+        evidence = {"mismatch": example.message}
+    evidence |= {
+        "schedule": example.candidate.origin.value,
+        "candidates": ", ".join(f"{count} {each.value}" for each, count in kinds.most_common()),
+    }
+    return Failure(kind=kind, cause=cause, evidence=evidence), example
+
+
+def of_search(fault: Fault) -> Failure:
+    return Failure(kind=kind_of("propose", fault), cause=_cause("propose", fault), evidence=_evidence(fault))
+
+
+def of_rejections(rejections: Mapping[str, int], hidden_error: str | None) -> Failure:
+    """Diagnose a search that proposed nothing."""
+    refusals = {name: count for name, count in rejections.items() if count}
+    evidence = {f"rejected by {name}": str(count) for name, count in rejections.items()}
+    if refusals:
+        counts = " and ".join(f"{name} rejected {count}" for name, count in refusals.items())
+        cause = f"No sampled schedule was valid: {counts}."
+    else:
+        cause = "The search space holds no schedule."
+    kind = FailureKind.NO_VALID_CANDIDATE
+    if hidden_error:
+        evidence["hidden error"] = hidden_error
+        cause += f" The error behind that: {headline(hidden_error)}"
+        if _DEVICE_LIMIT.search(hidden_error):
+            kind = FailureKind.DEVICE_LIMIT
+    return Failure(kind=kind, cause=cause, evidence=evidence)
+
+
+def of_starvation(option: str, limit: float) -> Failure:
+    return Failure(
+        kind=FailureKind.STARVED,
+        cause=f"The budget ran out before this task had a schedule. Raise {option}.",
+        evidence={option: f"{limit:g}"},
+    )
+
+
+def of_model(step: ModelStep | Step, fault: Fault) -> Failure:
+    """Diagnose a stage that handles the whole model, or a fault of the machine in any step."""
+    if is_the_machines(fault):
+        kind = FailureKind.ENVIRONMENT
+    elif _is_out_of_memory(fault):
+        kind = FailureKind.OUT_OF_MEMORY
+    elif step == "verify":
+        kind = kind_of("run", fault)
+    elif step == "compile" and "export_library" in fault.details:
+        kind = FailureKind.EXPORT
+    else:
+        kind = FailureKind.GRAPH_STAGE
+    stage = "import" if "import_onnx" in fault.details else step
+    return Failure(kind=kind, cause=_cause(step, fault), evidence={"stage": stage} | _evidence(fault))
+
+
+def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
+    """Diagnose a kernel that passed alone and then failed in the compiled model."""
+    return Failure(
+        kind=kind_of("run", fault),
+        cause=f"{_cause('verify', fault)} The kernel {kernel} was running.",
+        evidence={"stage": "verify", "kernel": kernel, "schedule": schedule} | _evidence(fault),
+    )
+
+
+def headline(message: str) -> str:
+    """Return an error's text on one line. Of a long one, whose gist is at either end, drop the middle."""
+    text = " ".join(message.split())
+    half = _HEADLINE_LENGTH // 2
+    return text if len(text) <= _HEADLINE_LENGTH else f"{text[:half]} ... {text[-half:]}"
+
+
+def _is_out_of_memory(fault: Fault) -> bool:
+    last_words = fault.details if fault.ending == "crash" else ""
+    return fault.errno == errno.ENOMEM or bool(
+        _MEMORY.search(f"{fault.error_type} {fault.message} {last_words}")
+    )
+
+
+def _cause(step: str, fault: Fault) -> str:
+    activity = _ACTIVITY[step]
+    if _is_out_of_memory(fault):
+        return f"Memory ran out while {activity}."
+    if fault.ending == "crash":
+        return f"The worker died{f' of {fault.signal}' if fault.signal else ''} while {activity}."
+    if fault.ending == "timeout":
+        return f"{activity.capitalize()} took too long. {headline(fault.message)}"
+    return f"{activity.capitalize()} failed: {headline(fault.message)}"
+
+
+def _evidence(fault: Fault) -> dict[str, str]:
+    found = {
+        "error": f"{fault.error_type}: {fault.message}" if fault.error_type else fault.message,
+        "ending": fault.ending,
+        "signal": fault.signal,
+        "details": fault.details,
+    }
+    return {name: text for name, text in found.items() if text}
