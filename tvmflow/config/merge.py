@@ -1,0 +1,60 @@
+"""From what the user gave, in all places, to the settings in force."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tvmflow.config.machine import usable_cores
+from tvmflow.config.options import parse_options
+from tvmflow.config.project import project_file, read_options
+from tvmflow.config.settings import Settings
+from tvmflow.errors import InputError
+
+
+def settings_from(given: Mapping[str, object], folders: Sequence[Path] = ()) -> Settings:
+    """Options given directly win over --config, which wins over the project's file.
+
+    Relative paths are looked for in the working folder, then in `folders`.
+    """
+    direct = parse_options(given, [Path.cwd(), *folders])
+    config = direct.pop("config", None)
+    options = _over(read_options(Path(str(config))) if config else {}, direct)
+    if "model" not in options:
+        raise InputError("Name a model to tune, as in `tvmflow tune yolov11n` or `tvmflow tune model.onnx`.")
+    if file := project_file(Path(options["model"])):
+        project = read_options(file)
+        if "model" not in project:
+            raise InputError(f"{file} names no model. Add a line such as `model: model.onnx`.")
+        options = _over(project, options) | {"model": project["model"]}
+    _refuse_contradictions(options)
+    if "register" in options:
+        options["registers"] = options.pop("register")
+    return Settings(**_dependent_defaults(options) | options)
+
+
+def _over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+    shapes = weaker.get("input", {}) | stronger.get("input", {})
+    return weaker | stronger | {"input": shapes}
+
+
+def _dependent_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"threads": usable_cores()}
+    if "trials" in options:
+        defaults["time"] = None
+    if options.get("space") == "stock":
+        defaults |= {"reuse": False, "strategy": "evolutionary"}
+    if "records" in options:
+        defaults["reuse"] = False
+        if not options.keys() & {"time", "trials", "task_trials"}:
+            defaults |= {"time": None, "trials": 0}
+    return defaults
+
+
+def _refuse_contradictions(options: dict[str, Any]) -> None:
+    if "records" in options and options.get("reuse"):
+        raise InputError("--records uses only the records that it names, so it can't go with --reuse.")
+    for name, flag in (("alias", "--alias"), ("fail_if_slower", "--fail-if-slower")):
+        if name in options and not options.get("register", True):
+            raise InputError(f"{flag} needs a registered version, so it can't go with --no-register.")
+        if name in options and options.get("measure") == "none":
+            raise InputError(f"{flag} needs a verified and timed model, so it can't go with --measure none.")

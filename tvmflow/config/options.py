@@ -1,0 +1,164 @@
+"""The options of `tune`: one table for the command line, `mlflow run`, project.yaml and Python."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvmflow.config import values
+from tvmflow.errors import InputError, did_you_mean
+
+STRATEGIES = ("descent", "evolutionary", "replay-trace")
+MAX_COUNT = 10**9
+MAX_THREADS = 4096
+_LAYOUT_NICKNAMES = {"nhwc": "channels_last", "nchw": "channels_first"}
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    metavar: str | None
+    """None for a switch, which also has a `--no-` form."""
+    parse: Callable[[object], object]
+    help: str
+    names_file: bool = False
+    """Its value may be a relative path."""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def _target(value: object) -> str:
+    return json.dumps(dict(value), default=str) if isinstance(value, Mapping) else values.text(value)
+
+
+def _measure(value: object) -> str:
+    if str(value).strip().lower().startswith("rpc://"):
+        raise InputError("can't use rpc://: this version times kernels only on the machine that it runs on.")
+    return values.choice("local", "none")(value)
+
+
+def _strategy(value: object) -> str:
+    return values.text(value) if ".py:" in str(value) else values.choice(*STRATEGIES)(value)
+
+
+def _layout(value: object) -> str:
+    named = _LAYOUT_NICKNAMES.get(str(value).strip().lower(), value)
+    return values.choice("auto", "channels_last", "channels_first")(named)
+
+
+def _model_name(value: object) -> str:
+    name = values.text(value)
+    if re.search(r"[/\\:@]", name) or name in (".", ".."):
+        raise InputError(f"can't be {name!r}: a model's address has no room for / \\ : or @ in its name.")
+    return name
+
+
+def _alias(value: object) -> str:
+    alias = values.text(value).removeprefix("@")
+    if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias.lower()):
+        raise InputError(
+            f"can't be {alias!r}. Use letters, digits, - and _; MLflow keeps `latest` and `v1`, `v2` for itself."
+        )
+    return alias
+
+
+_count = values.whole_number(0, MAX_COUNT)
+
+MODEL = Option(
+    "model",
+    "MODEL",
+    values.text,
+    "A zoo name, an .onnx file, hf://OWNER/REPO/FILE.onnx, a models:/ or runs:/ address, "
+    "FILE.py:FUNCTION, or a folder with a project.yaml.",
+    names_file=True,
+)
+OPTIONS = (
+    Option("target", "TARGET", _target, "native (the default), cuda, a TVM tag, JSON, or 'llvm -mcpu=...'."),
+    Option(
+        "time", "TIME", values.duration, "Most time for search: 90s, 10m, 2h. Default: 3m, unless --trials."
+    ),
+    Option("trials", "N", _count, "Most trials in all. 0 compiles with no search."),
+    Option("task_trials", "N", _count, "Most trials for each task."),
+    Option("tasks", "PATTERN", values.text, "Search only the tasks whose key matches, as in 'conv2d*'."),
+    Option(
+        "records", "RUN|DIR", values.text, "Use exactly the records of this run or folder.", names_file=True
+    ),
+    Option(
+        "input", "NAME=SHAPE", values.input_shapes, "Fix an input's shape: images=1x3x224x224. Repeatable."
+    ),
+    Option("data", "FILE", values.text, "An .npz of sample inputs, by name.", names_file=True),
+    Option("space", "auto|stock", values.choice("auto", "stock"), "stock is TVM's own pipeline and rules."),
+    Option("measure", "local|none", _measure, "none only compiles: nothing is run, timed or verified."),
+    Option("reuse", None, values.flag, "Start from the records and remedies of earlier runs in the store."),
+    Option("name", "NAME", _model_name, "The registered model's name. Default: the model's own."),
+    Option("register", None, values.flag, "Register the model. With --no-register it is only logged."),
+    Option("alias", "ALIAS", _alias, "Give this alias to the new version, if it is verified."),
+    Option("fail_if_slower", "5%", values.fraction, "Fail if this much slower than the alias's holder."),
+    Option("threads", "N", values.whole_number(1, MAX_THREADS), "Threads of the model. Default: all cores."),
+    Option("seed", "N", values.whole_number(0, 2**31 - 1), "Seeds the search and the sample inputs."),
+    Option(
+        "strategy",
+        "NAME",
+        _strategy,
+        "descent, evolutionary, replay-trace, or FILE.py:FUNCTION for a MetaSchedule strategy.",
+        names_file=True,
+    ),
+    Option("layout", "NAME", _layout, "auto, channels_last or channels_first."),
+    Option("resolve", None, values.flag, "Retry failed tasks. With --no-resolve they are only diagnosed."),
+    Option("strict", None, values.flag, "Exit with 1 if any task falls back on a default schedule."),
+    Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),
+    Option("experiment", "NAME", values.text, "The MLflow experiment."),
+    Option("config", "FILE", values.text, "A YAML file of options. Those given here win.", names_file=True),
+)
+BY_NAME = {option.name: option for option in (MODEL, *OPTIONS)}
+
+
+def parse_options(given: Mapping[str, object], folders: Sequence[Path]) -> dict[str, object]:
+    """Check each option, and leave out the empty ones.
+
+    A relative path is looked for in `folders`, in order.
+    """
+    parsed: dict[str, object] = {}
+    for key, value in given.items():
+        option, negated = _find(key)
+        if value is None or (isinstance(value, str) and not value.strip()):
+            continue
+        try:
+            result = option.parse(value)
+        except InputError as error:
+            raise InputError(f"{option.flag} {error}") from None
+        if option.names_file and result not in (STRATEGIES if option.name == "strategy" else ()):
+            result = locate(str(result), folders)
+        result = not result if negated else result
+        if parsed.setdefault(option.name, result) != result:
+            raise InputError(f"{option.flag} is given twice, with different values.")
+    return parsed
+
+
+def _find(key: str) -> tuple[Option, bool]:
+    name = key.strip().lower().lstrip("-").replace("-", "_")
+    if name in BY_NAME:
+        return BY_NAME[name], False
+    if (switch := BY_NAME.get(name.removeprefix("no_"))) and switch.metavar is None:
+        return switch, True
+    hint = did_you_mean(name, BY_NAME) or " `tvmflow tune --help` lists the options."
+    raise InputError(f"There is no option {key!r}.{hint}")
+
+
+def locate(typed: str, folders: Sequence[Path]) -> str:
+    """Make a path absolute, so that it means the same to workers and to a resume. Leave names alone."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", typed):
+        return typed
+    file, separator, function = typed.rpartition(".py:")
+    name, tail = (f"{file}.py", f":{function}") if separator else (typed, "")
+    try:
+        candidates = [folder / Path(name).expanduser() for folder in folders]
+        found = [path for path in candidates if path.exists()]
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{typed!r} can't be used as a path: {error}.") from None
+    if not found and not tail and Path(name).name == name:
+        return typed
+    return f"{(found or candidates)[0].absolute()}{tail}"

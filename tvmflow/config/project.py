@@ -1,0 +1,71 @@
+"""Files of options: a folder's project.yaml, and what --config names."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tvmflow.config.options import parse_options
+from tvmflow.errors import InputError
+
+FORMAT_VERSION = 1
+FILE_NAMES = ("project.yaml", "project.yml")
+MAX_BYTES = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """Refuse a repeated key, of which YAML would silently keep the last."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def project_file(model: Path) -> Path | None:
+    """Return the file of options that a MODEL argument stands for, if it does."""
+    if model.suffix.lower() in (".yaml", ".yml"):
+        return model
+    return next((model / name for name in FILE_NAMES if (model / name).is_file()), None)
+
+
+def read_options(path: Path) -> dict[str, object]:
+    """Read a file of options. Its relative paths start at its own folder."""
+    content = _load(path)
+    version = content.pop("format_version", FORMAT_VERSION)
+    if str(version) != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} has format_version {version!r}, and this tvmflow reads {FORMAT_VERSION}. Upgrade tvmflow."
+        )
+    try:
+        options = parse_options(content, [path.parent])
+    except InputError as error:
+        raise InputError(f"In {path}: {str(error).removeprefix('--')}") from None
+    if "config" in options:
+        raise InputError(f"In {path}: one file of options can't name another. Use --config for the second.")
+    return options
+
+
+def _load(path: Path) -> dict[str, object]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, so it is no file of options.")
+        # From bytes, YAML reads a byte order mark and UTF-16 itself.
+        content = yaml.load(raw, _Loader)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line} isn't valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path} isn't text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    if not isinstance(content, dict | None):
+        raise InputError(f"{path} must hold one `option: value` on each line, such as `time: 10m`.")
+    return {str(key): value for key, value in (content or {}).items()}

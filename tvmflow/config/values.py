@@ -1,0 +1,150 @@
+"""Parsers for single values, as people type them on a command line, in YAML or in Python.
+
+Each raises InputError with a phrase that reads on from the option's name.
+"""
+
+import json
+import math
+import operator
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from tvmflow.errors import InputError, did_you_mean
+
+Shape = tuple[int, ...]
+
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_UNIT_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_TIMES = "x*\N{MULTIPLICATION SIGN}"
+_EXTENTS = rf"\d+(?:\s*[,{_TIMES}]\s*\d+)*"
+_SHAPE = rf"[\[(]\s*(?:\d+(?:[\s,{_TIMES}]+\d+)*\s*,?\s*)?[\])]|{_EXTENTS}"
+_SHAPE_THEN_NAME = re.compile(rf"\s*({_SHAPE})[\s,;]+(.+)", re.IGNORECASE | re.DOTALL)
+_TRUTHS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+
+
+def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return str(os.fspath(value))
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"must be text, not {value!r}. In YAML, put it in quotes.")
+    return str(value).strip()
+
+
+def flag(value: object) -> bool:
+    truth = _TRUTHS.get(str(value).strip().lower())
+    if truth is None:
+        raise InputError(f"must be true or false, not {value!r}.")
+    return truth
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        typed = str(value).strip()
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", typed):
+            typed = typed.replace(",", "")
+        number = _number(typed)
+        if not (least <= number <= most and number.is_integer()):
+            raise InputError(f"must be a whole number from {least} to {most:,}, not {value!r}.")
+        return int(number)
+
+    return parse
+
+
+def choice(*known: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        for name in known:
+            if _plain(name) == _plain(str(value)):
+                return name
+        listed = f"{', '.join(known[:-1])} or {known[-1]}"
+        raise InputError(f"must be {listed}, not {value!r}.{did_you_mean(str(value), known)}")
+
+    return parse
+
+
+def duration(value: object) -> float:
+    """Return the seconds in `90`, `90s`, `10 min` or `1h30m`."""
+    typed = str(value.total_seconds() if isinstance(value, timedelta) else value).strip().lower()
+    seconds = _number(typed)
+    if re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", typed):
+        parts = re.findall(rf"({_NUMBER})\s*([a-z]+)", typed)
+        seconds = sum(float(amount) * _UNIT_SECONDS.get(unit, math.nan) for amount, unit in parts)
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"must be a duration such as 90s, 10m or 1h30m, not {value!r}.")
+    return seconds
+
+
+def fraction(value: object) -> float:
+    """Return 0.05 for `5%` or `0.05`. A bare `5` could mean either 5% or five times."""
+    typed = str(value).strip()
+    number = _number(typed.removesuffix("%"))
+    if not (0 <= number < (math.inf if typed.endswith("%") else 1)):
+        raise InputError(f"must be a percentage such as 5%, not {value!r}.")
+    return number / 100 if typed.endswith("%") else number
+
+
+def shape(value: object) -> Shape:
+    if isinstance(value, str):
+        if re.fullmatch(_SHAPE, value.strip(), re.IGNORECASE):
+            return tuple(int(extent) for extent in re.findall(r"\d+", value))
+    else:
+        extents: Any = value if hasattr(value, "__iter__") else [value]
+        if all(
+            hasattr(extent, "__index__") and not isinstance(extent, bool) and extent >= 0
+            for extent in extents
+        ):
+            return tuple(operator.index(extent) for extent in extents)
+    raise InputError(f"has the shape {value!r}. Give every axis a fixed size, as in 1x3x224x224.")
+
+
+def input_shapes(value: object) -> dict[str, Shape]:
+    """Read a mapping, `NAME=SHAPE` pairs in one string, or a list of those."""
+    shapes: dict[str, Shape] = {}
+    for name, extents in _pairs(value):
+        parsed = shape(extents)
+        if shapes.setdefault(name, parsed) != parsed:
+            raise InputError(f"gives {name!r} two different shapes.")
+    return shapes
+
+
+def _pairs(value: object) -> list[tuple[str, object]]:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = json.loads(value)
+        except ValueError as error:
+            raise InputError(f"isn't valid JSON: {error}.") from None
+    if isinstance(value, Mapping):
+        return [(str(name), extents) for name, extents in value.items()]
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [pair for item in value for pair in _pairs(item)]
+    name, *pieces = str(value).split("=")
+    if not (pieces and name.strip()):
+        raise InputError(f"needs an input's name and its shape, as in images=1x3x224x224, not {value!r}.")
+    pairs: list[tuple[str, object]] = []
+    for piece in pieces[:-1]:
+        if not (match := _SHAPE_THEN_NAME.fullmatch(piece)):
+            raise InputError(f"can't be read: {value!r}. Write it like ids=1x128,mask=1x128.")
+        pairs.append((name.strip(), match[1]))
+        name = match[2]
+    return [*pairs, (name.strip(), pieces[-1].rstrip(",; "))]
+
+
+def _number(typed: str) -> float:
+    try:
+        return float(typed)
+    except ValueError:
+        return math.nan
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word).lower()
