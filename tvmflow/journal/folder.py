@@ -44,3 +44,8 @@ class RunFolder:
     @property
     def scratch(self) -> Path:
         return self.root / "scratch"
+
+    @property
+    def synced(self) -> Path:
+        """Exists once the store holds all that the journal says."""
+        return self.root / "synced"
