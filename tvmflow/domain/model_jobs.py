@@ -1,7 +1,8 @@
 """Jobs that run a whole compiled model, each in a fresh process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Job, Lane
@@ -14,14 +15,28 @@ class Compiled:
     folder: Path
     library: Library
 
+    def manifest(self, environment: Environment) -> dict[str, Any]:
+        """Return the fields of the runtime's manifest."""
+        return {**environment.model_dump(), **self.library.model_dump(), "library": self.library.file}
+
+
+@dataclass(frozen=True)
+class Given:
+    """Stands for the source of a model that a user's own script built."""
+
+    samples: Path | None
+    """An `.npz` of inputs, by name."""
+    outputs: Path | None
+    """An `.npz` of what they should give, by name."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckModel(Job[Verification]):
-    """Compare the outputs with ONNX Runtime's or, for a Python source, with the unscheduled build's."""
+    """Compare the outputs with the given ones, or ONNX Runtime's, or else the unscheduled build's."""
 
     lane = Lane.MODEL
     compiled: Compiled
-    model: ModelFiles
+    model: ModelFiles | Given
     environment: Environment
     trail: Path | None = None
     """Gets each kernel's function name just before it runs, so that a crash can be traced to it."""
@@ -32,7 +47,7 @@ class TimeModel(Job[Timing]):
     lane = Lane.MODEL
     exclusive: bool = True
     compiled: Compiled
-    model: ModelFiles
+    model: ModelFiles | Given
     environment: Environment
     rival: Compiled | None = None
     """The reference to alternate with, in place of ONNX Runtime."""
@@ -45,5 +60,7 @@ class ProfileModel(Job[dict[str, float]]):
     lane = Lane.MODEL
     exclusive: bool = True
     compiled: Compiled
-    model: ModelFiles
+    model: ModelFiles | Given
     environment: Environment
+    calls: dict[str, int] = field(default_factory=dict)
+    """How often the model calls each task. Without it, as often as the task's busiest kernel."""

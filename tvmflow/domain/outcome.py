@@ -16,6 +16,9 @@ class Library(Frozen):
     kernels_with_record: int
     tasks: dict[str, str] = {}
     """The task of each kernel, by the kernel's function name."""
+    weights: str | None = None
+    """The `.npz` of a library whose weights were detached, in the same folder."""
+    weights_sha256: str | None = None
 
 
 class OutputCheck(Frozen):

@@ -1,0 +1,166 @@
+"""Check and time a whole compiled model, through the runtime that its users will load it with."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvmflow import runtime
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
+from tvmflow.domain.outcome import OutputCheck, Timing, Verification
+from tvmflow.errors import InputError, MachineError
+from tvmflow.native.measure import references
+from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.rounds import alternate
+from tvmflow.native.measure.samples import Arrays, nudged, read, redrawn, samples_for
+
+Outputs = list[NDArray[Any]]
+
+
+def open_model(compiled: Compiled, environment: Environment) -> runtime.CompiledModel:
+    manifest = runtime.Manifest.of(compiled.manifest(environment))
+    try:
+        return runtime.CompiledModel(manifest, compiled.folder, threads=environment.threads)
+    except runtime.IncompatibleModelError as error:
+        raise MachineError(str(error)) from error
+
+
+def check_model(job: CheckModel) -> Verification:
+    model = open_model(job.compiled, job.environment)
+    first = samples_for(job.compiled.library.inputs, job.model.samples)
+    second = redrawn(first)
+    with _leaving_trail(model, job.trail):
+        # The first inputs go last, so that whatever one call leaves behind for the next would show.
+        other, actual = (list(model(inputs).values()) for inputs in (second, first))
+    names = [spec.name for spec in model.outputs]
+    kind: Literal["onnxruntime", "given", "unscheduled"]
+    if isinstance(job.model, Given):
+        if job.model.outputs is None:
+            raise InputError("The model has neither a source nor expected outputs to be checked against.")
+        kind, given = "given", read(job.model.outputs)
+        precision = next((spec.dtype for spec in model.inputs if spec.dtype.endswith("float16")), None)
+        checks = [compare(name, one, given[name], precision) for name, one in zip(names, actual, strict=True)]
+    else:
+        kind, reference, expected = _reference_for(job.model, job.environment, first)
+        precision = None if job.model.function else references.coarsest_float(job.model.source)
+        checks = _compare_all(names, actual, _ties_settled(actual, expected, reference, first), precision)
+        if all(check.agrees for check in checks) and (expected_too := _attempt(reference, second)):
+            again = _compare_all(
+                names, other, _ties_settled(other, expected_too, reference, second), precision
+            )
+            checks = [max(pair, key=_badness) for pair in zip(checks, again, strict=True)]
+    varied = any(not np.array_equal(first[name], second[name]) for name in first)
+    outputs = tuple(
+        check.model_copy(update={"depends_on_input": not compare(check.name, one, two).agrees})
+        if varied and one.size
+        else check
+        for check, one, two in zip(checks, actual, other, strict=True)
+    )
+    return Verification(reference=kind, outputs=outputs)
+
+
+@contextlib.contextmanager
+def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator[None]:
+    if trail is None:
+        yield
+        return
+    trail.parent.mkdir(parents=True, exist_ok=True)
+    with trail.open("wb", buffering=0) as file:
+
+        def note(kernel: str, starting: bool) -> None:
+            if starting:
+                file.write(f"{kernel}\n".encode())
+
+        model.watch(note)
+        yield
+        file.truncate(0)
+
+
+def _reference_for(
+    model: ModelFiles, environment: Environment, inputs: Arrays
+) -> tuple[Literal["onnxruntime", "unscheduled"], references.Reference, Outputs]:
+    if found := _onnx_runtime(model, environment.threads, inputs, optimise=False):
+        return "onnxruntime", *found
+    reference = references.unscheduled(model, environment)
+    return "unscheduled", reference, reference(inputs.values())
+
+
+def _onnx_runtime(
+    model: ModelFiles | Given, threads: int, inputs: Arrays, optimise: bool
+) -> tuple[references.Reference, Outputs] | None:
+    """None where there is no ONNX source, or ONNX Runtime has no kernel for one of its nodes or types."""
+    if isinstance(model, Given) or model.function:
+        return None
+    try:
+        reference = references.onnx_runtime(model.source, threads, optimise)
+        return reference, reference(inputs.values())
+    except Exception as error:
+        if type(error).__name__ == "NotImplemented" or any(one.dtype.kind == "V" for one in inputs.values()):
+            return None
+        raise
+
+
+def _attempt(reference: references.Reference, inputs: Arrays) -> Outputs | None:
+    """Inputs that we derived may break a rule of the model's, such as that indices are distinct."""
+    try:
+        return reference(inputs.values())
+    except Exception:
+        return None
+
+
+def _compare_all(
+    names: list[str], actual: Outputs, expected: Outputs, precision: str | None
+) -> list[OutputCheck]:
+    return [compare(*three, precision) for three in zip(names, actual, expected, strict=True)]
+
+
+def _badness(check: OutputCheck) -> tuple[bool, float]:
+    return not check.agrees, check.error or 0.0
+
+
+def _ties_settled(
+    actual: Outputs, expected: Outputs, reference: references.Reference, inputs: Arrays
+) -> Outputs:
+    """Where rounding alone decides an index or a comparison, accept each answer that the reference can give."""
+    settled = list(expected)
+    for seed, sign in ((seed, sign) for seed in range(4) for sign in (1, -1)):
+        doubtful = [index for index, one in enumerate(actual) if _differs_rarely(one, settled[index])]
+        if not doubtful or not (nearby := _attempt(reference, nudged(inputs, seed, sign))):
+            break
+        for index in doubtful:
+            if nearby[index].shape == actual[index].shape:
+                settled[index] = np.where(nearby[index] == actual[index], nearby[index], settled[index])
+    return settled
+
+
+def _differs_rarely(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+    if expected.dtype.kind not in "biu" or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    return 0 < np.count_nonzero(actual != expected) <= expected.size / 100
+
+
+def time_model(job: TimeModel) -> Timing:
+    model = open_model(job.compiled, job.environment)
+    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
+    contenders: dict[str, Callable[[], object]] = {"model": lambda: model(inputs)}
+    if job.rival:
+        rival = open_model(job.rival, job.environment)
+        contenders["reference"] = lambda: rival(inputs)
+    elif found := _onnx_runtime(job.model, model.threads, inputs, optimise=True):
+        contenders["reference"] = lambda: found[0](inputs.values())
+    rounds = alternate(contenders)
+    if "reference" not in contenders:
+        return Timing(seconds=rounds.seconds("model"), rounds=len(rounds))
+    low, speedup, high = rounds.speedup("model", over="reference")
+    return Timing(
+        seconds=rounds.seconds("model"),
+        reference_seconds=rounds.seconds("reference"),
+        speedup=speedup,
+        speedup_quartiles=(low, high),
+        rounds=len(rounds),
+    )

@@ -1,0 +1,78 @@
+"""Timing contenders against each other on a machine whose speed drifts. Needs no TVM."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+TURN_SECONDS = 0.12
+MOST_CALLS_A_TURN = 200
+LONGEST_SETTLING = 0.6
+
+
+@dataclass(frozen=True)
+class Rounds:
+    turns: dict[str, list[float]]
+    """Each contender's median seconds a call, in each round."""
+
+    def __len__(self) -> int:
+        return min(map(len, self.turns.values()))
+
+    def seconds(self, name: str) -> float:
+        return statistics.median(self.turns[name])
+
+    def speedup(self, name: str, over: str) -> tuple[float, float, float]:
+        """Return the quartiles of how many times faster `name` was than `over`. The middle is the median."""
+        ratios = [other / own for own, other in zip(self.turns[name], self.turns[over], strict=True)]
+        low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        return low, middle, high
+
+
+def alternate(
+    contenders: Mapping[str, Callable[[], object]], seconds: float | None = None, fewest_rounds: int = 5
+) -> Rounds:
+    """Give the contenders short turns, in an order that rotates, for about `seconds`.
+
+    By default that is between one second for small models and seven for large ones.
+    """
+    warm = {name: _warm_up(call) for name, call in contenders.items()}
+    if seconds is None:
+        seconds = min(max(100 * sum(warm.values()), 1.0), 7.0)
+    order = list(contenders)
+    turns: dict[str, list[float]] = {name: [] for name in order}
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < max(fewest_rounds, 2) or time.perf_counter() < deadline:
+        for name in order:
+            if len(order) > 1 and name != (order[0] if rounds else None):
+                settle()
+            turns[name].append(_turn(contenders[name], warm[name]))
+        order, rounds = [order[-1], *order[:-1]], rounds + 1
+    return Rounds(turns)
+
+
+def settle() -> None:
+    """Wait until this process is idle. Thread pools spin after their work, on the next contender's cores."""
+    pause, deadline = 0.01, time.perf_counter() + LONGEST_SETTLING
+    while time.perf_counter() < deadline:
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
+
+
+def _warm_up(call: Callable[[], object]) -> float:
+    first = _timed(call)
+    return first if first > 2 else min(_timed(call), _timed(call))
+
+
+def _turn(call: Callable[[], object], expected: float) -> float:
+    if expected < TURN_SECONDS:
+        call()  # Wakes its threads and refills the caches.
+    calls = min(max(round(TURN_SECONDS / expected), 1), MOST_CALLS_A_TURN)
+    return statistics.median(_timed(call) for _ in range(calls))
+
+
+def _timed(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return max(time.perf_counter() - start, 1e-9)

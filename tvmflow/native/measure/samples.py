@@ -1,0 +1,70 @@
+"""The inputs that a whole model is checked and timed on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvmflow.domain.model import TensorSpec
+from tvmflow.errors import InputError
+from tvmflow.native.measure.agreement import TOLERANCES
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def read(path: Path) -> Arrays:
+    with np.load(path) as stored:
+        return dict(stored)
+
+
+def samples_for(inputs: Sequence[TensorSpec], path: Path | None) -> Arrays:
+    """Return the saved array of each input, or else a generated one."""
+    saved = read(path) if path else {}
+    names = [spec.name for spec in inputs]
+    if list(saved) == [f"arr_{index}" for index in range(len(names))] and not set(saved) <= set(names):
+        saved = dict(zip(names, saved.values(), strict=True))
+    if unknown := [name for name in saved if name not in names]:
+        raise InputError(f"The samples have an array {unknown[0]!r}, but the model's inputs are {names}.")
+    random = np.random.default_rng(0)
+    return {
+        spec.name: _typed(saved[spec.name], spec) if spec.name in saved else _generated(spec, random)
+        for spec in inputs
+    }
+
+
+def _typed(array: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
+    # numpy saves types from outside itself, such as bfloat16, as plain bytes.
+    return array.view(spec.dtype) if array.dtype.kind == "V" else array.astype(spec.dtype, copy=False)
+
+
+def _generated(spec: TensorSpec, random: np.random.Generator) -> NDArray[Any]:
+    values = random.uniform(-1, 1, spec.shape) if "float" in spec.dtype else random.integers(0, 2, spec.shape)
+    return np.asarray(values).astype(spec.dtype)
+
+
+def redrawn(samples: Arrays) -> Arrays:
+    """Return other inputs that are just as valid: drawn from the same values, with floats shrunk a little."""
+    random = np.random.default_rng(1)
+
+    def redraw(array: NDArray[Any]) -> NDArray[Any]:
+        drawn = array.ravel()[random.integers(0, array.size or 1, array.shape)]
+        return np.asarray(drawn * 0.75 if array.dtype.name in TOLERANCES else drawn, array.dtype)
+
+    return {name: redraw(array) for name, array in samples.items()}
+
+
+def nudged(samples: Arrays, seed: int, sign: int) -> Arrays:
+    """Return the inputs with each float moved by its type's tolerance, at most."""
+    random = np.random.default_rng(seed)
+
+    def nudge(array: NDArray[Any]) -> NDArray[Any]:
+        share = sign * TOLERANCES.get(array.dtype.name, 0)
+        return (
+            np.asarray(array * (1 + share * random.uniform(-1, 1, array.shape)), array.dtype)
+            if share
+            else array
+        )
+
+    return {name: nudge(array) for name, array in samples.items()}

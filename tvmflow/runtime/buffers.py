@@ -1,0 +1,100 @@
+"""Moving arrays into TVM and out of it, with a copy only where one is needed."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import engine
+from .manifest import Tensor
+
+ALIGNMENT = 64
+"""Generated code assumes it of every argument."""
+SMALLEST_SHARED_BYTES = 1 << 16
+
+
+def dtype_of(spec: Tensor) -> np.dtype[Any]:
+    if not hasattr(np, spec.dtype):
+        importlib.import_module("ml_dtypes")  # It teaches numpy bfloat16 and the 8-bit floats.
+    return np.dtype(spec.dtype)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Return an array that a model reads in place."""
+    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def _is_plain(spec: Tensor) -> bool:
+    """Whether numpy can share this tensor through DLPack."""
+    return hasattr(np, spec.dtype) and 0 not in spec.shape
+
+
+class SharedInput:
+    """An input on the CPU. The caller's array is read in place if it can be, and else from a reused copy."""
+
+    def __init__(self, spec: Tensor) -> None:
+        self._dtype = dtype_of(spec)
+        self.copy = aligned_empty(spec.shape, self._dtype)
+        self._copy_tensor = engine.ffi().from_dlpack(self.copy)
+
+    def send(self, array: NDArray[Any]) -> Any:
+        flags = array.flags
+        in_place = flags.c_contiguous and flags.writeable and array.dtype == self._dtype
+        if in_place and array.ctypes.data % ALIGNMENT == 0:
+            return engine.ffi().from_dlpack(array)
+        np.copyto(self.copy, array)
+        return self._copy_tensor
+
+
+class CopiedInput:
+    """An input on an accelerator, or one that numpy can't share."""
+
+    def __init__(self, spec: Tensor, device: Any | None) -> None:
+        self._dtype = dtype_of(spec)
+        self._tensor = importlib.import_module("tvm.runtime").empty(spec.shape, spec.dtype, device)
+
+    def send(self, array: NDArray[Any]) -> Any:
+        return self._tensor.copyfrom(array.astype(self._dtype, copy=False))
+
+
+def input_for(spec: Tensor, device: Any | None) -> SharedInput | CopiedInput:
+    return SharedInput(spec) if device is None and _is_plain(spec) else CopiedInput(spec, device)
+
+
+def load_weights(path: Path, device: Any | None) -> list[Any]:
+    tensor = importlib.import_module("tvm.runtime").tensor
+    with np.load(path) as arrays:
+        return [tensor(arrays[name], device) for name in arrays.files]
+
+
+class Output:
+    """Hands TVM's own memory to the caller, once it is known to be new in each call.
+
+    An output may instead be one of the model's constants, or a view of an input. The first result is
+    therefore copied and held: if the second has the same address, the model owns that memory.
+    """
+
+    def __init__(self, spec: Tensor, device: Any | None) -> None:
+        self._viewable = device is None and _is_plain(spec)
+        if not self._viewable:
+            importlib.import_module("tvm")  # Its tensors can copy themselves to numpy.
+        self._first: NDArray[Any] | None = None
+        self._is_new: bool | None = None
+
+    def receive(self, tensor: Any, taken: list[NDArray[Any]]) -> NDArray[Any]:
+        """`taken` is memory that the result must not share."""
+        if not self._viewable:
+            return np.asarray(tensor.numpy())
+        view = np.from_dlpack(tensor)
+        if view.nbytes < SMALLEST_SHARED_BYTES or any(np.may_share_memory(view, other) for other in taken):
+            return view.copy()
+        if self._is_new is None:
+            if self._first is None:
+                self._first = view
+                return view.copy()
+            self._is_new, self._first = not np.may_share_memory(view, self._first), None
+        return view if self._is_new else view.copy()

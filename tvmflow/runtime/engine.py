@@ -1,0 +1,65 @@
+"""TVM's virtual machine, loaded without TVM's compiler, which would cost seconds and over 100 MB."""
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .errors import IncompatibleModelError
+
+CPU = 1
+POOLED_ALLOCATOR = 2
+RUNTIME_LIBRARIES = ("libtvm_runtime.so", "libtvm_runtime.dylib")
+
+
+@functools.cache
+def ffi() -> Any:
+    """Return `tvm_ffi`, with TVM's runtime registered in it."""
+    module = importlib.import_module("tvm_ffi")
+    spec = None if "tvm" in sys.modules else importlib.util.find_spec("tvm")
+    folders = (spec.submodule_search_locations if spec else None) or []
+    paths = (Path(folder, "lib", name) for folder in folders for name in RUNTIME_LIBRARIES)
+    if library := next((path for path in paths if path.is_file()), None):
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    else:
+        importlib.import_module("tvm")
+    return module
+
+
+def open_device(kind: str) -> Any | None:
+    """Return the accelerator of a target kind, or None for the CPU."""
+    # Accelerators need the whole package: its Python side compiles their source on first use.
+    return None if kind == "llvm" else importlib.import_module("tvm").device(kind)
+
+
+def open_machine(library: Path, device: Any | None) -> Any:
+    """Return a virtual machine's module, in which `main` is the model."""
+    try:
+        module = _link(library) if library.suffix == ".tar" else _open(library)
+    except RuntimeError as error:
+        raise IncompatibleModelError(f"The system can't load {library}: {error}") from error
+    machine = module["vm_load_executable"]()
+    accelerator = () if device is None else (device.dlpack_device_type(), device.index, POOLED_ALLOCATOR)
+    machine["vm_initialization"](*accelerator, CPU, 0, POOLED_ALLOCATOR)
+    return machine
+
+
+def _open(library: Path) -> Any:
+    return ffi().load_module(str(library.resolve()), keep_module_alive=False)
+
+
+def _link(archive: Path) -> Any:
+    """Link an archive of objects in a private folder: the model's own may be read-only or shared."""
+    if importlib.import_module("tvm.support.cc").get_cc() is None:
+        raise IncompatibleModelError(
+            f"{archive.name} holds objects that are linked when it is loaded, and no C compiler is on the "
+            "PATH. Install gcc or clang, or name one in CXX."
+        )
+    with tempfile.TemporaryDirectory(prefix="tvmflow-", ignore_cleanup_errors=True) as folder:
+        copy = shutil.copyfile(archive, Path(folder, "model.tar"))
+        return importlib.import_module("tvm.runtime").load_module(str(copy))

@@ -1,0 +1,100 @@
+"""A compiled model that can be called."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import buffers, engine, guard
+from . import threads as thread_pool
+from .arguments import Arrays, split_into_runs
+from .manifest import Manifest, Tensor
+
+
+class CompiledModel:
+    """Call it with a dict of arrays by name, or with one array. It returns a dict of arrays by name.
+
+    Any number of threads may call it. Their calls run one after another, each on all of `threads`.
+    """
+
+    def __init__(
+        self, manifest: Manifest, folder: Path, *, threads: int | None = None, address: str | None = None
+    ) -> None:
+        guard.check(manifest, folder, address)
+        self.manifest = manifest
+        self.address = address
+        """The URI that it was loaded from, where that is known."""
+        self.threads = thread_pool.choose(threads, manifest.threads)
+        self._device = engine.open_device(manifest.kind)
+        self._inputs = [buffers.input_for(spec, self._device) for spec in manifest.inputs]
+        self._outputs = [buffers.Output(spec, self._device) for spec in manifest.outputs]
+        self._copies = [one.copy for one in self._inputs if isinstance(one, buffers.SharedInput)]
+        self._weights = (
+            buffers.load_weights(folder / manifest.weights, self._device) if manifest.weights else []
+        )
+        self._machine = engine.open_machine(folder / manifest.library, self._device)
+        self._main = self._machine["main"]
+        self._lock = threading.Lock()
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self.manifest.inputs
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.manifest.outputs
+
+    def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
+        runs = split_into_runs(self.manifest, inputs)
+        results = thread_pool.run(lambda: [self._run(arrays) for arrays in runs], self.threads)
+        arrays = results[0] if len(runs) == 1 else map(np.concatenate, zip(*results, strict=True))
+        return {spec.name: array for spec, array in zip(self.outputs, arrays, strict=True)}
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<CompiledModel for {self.manifest.target_name}: {inputs} -> {outputs}>"
+
+    def watch(self, watcher: Callable[[str, bool], None]) -> None:
+        """From now on, call `watcher(name, starting)` around each kernel that the model runs."""
+        device = self._device  # Holding the model instead would make a cycle that TVM keeps alive.
+
+        def instrument(_function: object, name: str, starting: bool, *_values: object) -> int:
+            if not name.startswith("vm.builtin."):
+                if device is not None:
+                    device.sync()
+                watcher(str(name), bool(starting))
+            return 0
+
+        self._machine["set_instrument"](instrument)
+
+    def _run(self, arrays: Arrays) -> Arrays:
+        with self._lock:
+            tensors = [slot.send(array) for slot, array in zip(self._inputs, arrays, strict=True)]
+            returned = self._main(*tensors, *self._weights)
+            results: Arrays = []
+            for output, tensor in zip(self._outputs, flatten(returned), strict=True):
+                results.append(output.receive(tensor, [*arrays, *self._copies, *results]))
+            return results
+
+
+def flatten(returned: Any) -> Iterator[Any]:
+    """Yield the tensors of a result, which may be nested tuples."""
+    ffi = engine.ffi()
+    if isinstance(returned, ffi.Tensor):
+        yield returned
+    elif isinstance(returned, ffi.Shape):
+        yield ffi.from_dlpack(np.array(returned, np.int64))
+    else:
+        for part in returned:
+            yield from flatten(part)
+
+
+def load(
+    folder: str | os.PathLike[str], *, threads: int | None = None, address: str | None = None
+) -> CompiledModel:
+    """Load the library that a folder's `manifest.json` describes. This runs the library's code."""
+    return CompiledModel(Manifest.read(Path(folder)), Path(folder), threads=threads, address=address)

@@ -1,0 +1,37 @@
+"""What MLflow's `python_function` flavor asks of a loader."""
+
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .model import CompiledModel, load
+
+REGISTRATION_FILE = "registered_model_meta"
+"""MLflow writes it beside a model that it fetched by a registered name."""
+
+
+class PyfuncModel:
+    def __init__(self, model: CompiledModel) -> None:
+        self._model = model
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
+        return self._model(model_input)
+
+    def get_raw_model(self) -> CompiledModel:
+        return self._model
+
+
+def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> PyfuncModel:
+    threads = (model_config or {}).get("threads")
+    return PyfuncModel(load(data_path, threads=threads, address=_address(Path(data_path).parent)))
+
+
+def _address(root: Path) -> str:
+    import yaml  # MLflow, the only caller, brings it.
+
+    try:
+        registered = yaml.safe_load((root / REGISTRATION_FILE).read_bytes())
+        return f"models:/{registered['model_name']}/{registered['model_version']}"
+    except (OSError, KeyError, TypeError, yaml.YAMLError):
+        return str(root)
