@@ -1,0 +1,1 @@
+"""Run state as tables, figures and pages."""

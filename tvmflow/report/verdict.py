@@ -1,0 +1,71 @@
+"""A run's result in plain sentences, shared by its page in MLflow and its report."""
+
+from tvmflow.journal.state import RunState
+from tvmflow.journal.summary import summarise
+from tvmflow.report import text
+
+INTERRUPTED = 130
+REFERENCE_NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "given": "the given outputs",
+    "unscheduled": "the unscheduled build",
+}
+
+
+def ending(state: RunState) -> str:
+    """Return `running`, `finished`, `interrupted` or `failed`."""
+    if state.end is None:
+        return "running"
+    return {0: "finished", INTERRUPTED: "interrupted"}.get(state.end.exit_status, "failed")
+
+
+def reference_name(state: RunState) -> str:
+    return REFERENCE_NAMES[state.verification.reference] if state.verification else "the reference"
+
+
+def headline(state: RunState) -> str:
+    summary = summarise(state)
+    if summary.latency_ms is not None:
+        speed = text.milliseconds(summary.latency_ms)
+        if summary.speedup and summary.reference_latency_ms:
+            reference = f"{reference_name(state)} ({text.milliseconds(summary.reference_latency_ms)})"
+            speed += f", {summary.speedup:.2f}x the speed of {reference}"
+    elif estimate := state.estimated_seconds:
+        speed = f"Kernels add up to {text.milliseconds(1e3 * estimate)}; the whole model isn't timed"
+    else:
+        speed = "Not timed"
+    if state.verification is None:
+        return f"{speed}. Not verified."
+    if state.verification.passed:
+        return f"{speed}. Verified against {reference_name(state)}."
+    return f"{speed}. Its outputs differ from those of {reference_name(state)}."
+
+
+def situation(state: RunState) -> str | None:
+    """Say why the run isn't simply done, and what continues it."""
+    if state.end is None:
+        return f"In progress: {state.stage}." if state.stage else None
+    if ending(state) == "interrupted" and state.start:
+        return f"Interrupted. Continue it with: tvmflow resume {state.start.run_id}"
+    if ending(state) == "failed":
+        return f"Failed with exit status {state.end.exit_status}. {state.end.message or ''}".rstrip()
+    return None
+
+
+def work_done(state: RunState) -> str:
+    summary = summarise(state)
+    statuses = ", ".join(
+        f"{amount} {status}"
+        for status, amount in summary.tasks.model_dump(exclude={"total"}).items()
+        if amount
+    )
+    tasks = text.count(summary.tasks.total, "task") + (f" ({statuses})" if statuses else "")
+    failed = f" ({summary.trials.failed:,} failed)" if summary.trials.failed else ""
+    return (
+        f"{tasks}, {text.count(summary.trials.total, 'trial')}{failed}, "
+        f"{text.duration(summary.search_seconds)} of search, {text.duration(summary.seconds)} in all."
+    )
+
+
+def load_line(state: RunState) -> str | None:
+    return f"mlflow.pyfunc.load_model({state.registration.model_uri!r})" if state.registration else None

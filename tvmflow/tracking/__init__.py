@@ -1,0 +1,1 @@
+"""The journal as MLflow shows it, the model flavor and the registry."""

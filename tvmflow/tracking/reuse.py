@@ -1,0 +1,219 @@
+"""The records and remedies of earlier runs, found through run tags so that colleagues share them."""
+
+import hashlib
+import json
+import math
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+
+from tvmflow.domain.candidate import Record
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.model import ModelInfo
+from tvmflow.errors import InputError, MachineError
+from tvmflow.journal.file import read_state
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
+from tvmflow.journal.state import RunState
+from tvmflow.journal.summary import cures
+from tvmflow.report.text import safe_name
+from tvmflow.tracking import runs, tags
+from tvmflow.tracking.store import reaching_store
+
+FORMAT_VERSION = 1
+ARTIFACT = "records/reuse.json"
+UNKNOWN = "unknown"
+NOTHING = "none"
+FAILED_TRIAL_SECONDS = 1e9
+"""MetaSchedule stores a failed trial with a time above this."""
+
+
+class Reusable(Frozen):
+    """What a run leaves for later runs. A stored format."""
+
+    format_version: int = FORMAT_VERSION
+    records: tuple[Record, ...]
+    remedies: dict[str, str]
+    """The name of the remedy that cured each task."""
+
+    @classmethod
+    def of(cls, state: RunState) -> Self:
+        return cls(records=best_records(state), remedies=cures(state))
+
+
+class EarlierWork(NamedTuple):
+    records: tuple[Record, ...]
+    remedies: dict[str, str]
+    notices: tuple[str, ...]
+
+
+def search_tags(state: RunState) -> dict[str, str]:
+    """Return the tags that `earlier_work` finds a run by, once its file is uploaded."""
+    if not (state.start and state.tasks):
+        return {}
+    environment = state.start.environment
+    kind = environment.kind if environment else UNKNOWN
+    wrong = state.verification is not None and not state.verification.passed
+    reusable = Reusable.of(state)
+    pipeline = state.graph.pipeline if state.graph else UNKNOWN
+    return {
+        tags.REUSE_KIND: NOTHING if wrong or not reusable.records else kind,
+        tags.REUSE_ENVIRONMENT: environment.key if environment else UNKNOWN,
+        tags.REUSE_GRAPH: f"{_architecture(state.start.model)}-{pipeline}",
+        tags.REUSE_REMEDIES: str(len(reusable.remedies)),
+    }
+
+
+def earlier_work(
+    task_keys: Collection[str] | None, environment: Environment, model: ModelInfo | None = None
+) -> EarlierWork:
+    """Gather the fastest record of each workload, from the likeliest runs first. Trouble becomes a notice."""
+    records: list[Record] = []
+    remedies: dict[str, str] = {}
+    notices = []
+    try:
+        with reaching_store() as client:
+            for run in _likely_runs(client, environment, model):
+                try:
+                    found = _download(client, run.info.run_id)
+                except (MlflowException, OSError, ValueError):
+                    notices.append(
+                        f"Skipped the records of run {run.info.run_id}: its {ARTIFACT} is missing, damaged "
+                        "or from a newer tvmflow."
+                    )
+                    continue
+                records += found.records
+                remedies = found.remedies | remedies
+    except MachineError as error:
+        notices.append(f"Earlier runs weren't reused. {error}")
+    if task_keys is not None:
+        records = [record for record in records if record.task in task_keys]
+        remedies = {key: remedy for key, remedy in remedies.items() if key in task_keys}
+    tuned = _fastest(record for record in records if not record.fallback)
+    return EarlierWork(tuple(tuned), remedies, tuple(notices))
+
+
+def records_of(source: str | Path) -> tuple[Record, ...]:
+    """Return exactly the records of a run, or of a folder: a run's own, its `records`, or MetaSchedule's."""
+    path = Path(source).expanduser()
+    if path.exists():
+        records = _folder_records(path if path.is_dir() else path.parent)
+    elif path.is_absolute():
+        raise InputError(f"The folder of records {path} doesn't exist.")
+    else:
+        with runs.journal_of(runs.find_run(str(source))) as journal:
+            records = best_records(read_state(journal))
+    if not records:
+        raise InputError(f"{source} holds no tuning records. Name a run or a folder that has some.")
+    return records
+
+
+def _architecture(model: ModelInfo) -> str:
+    """Equal for models that differ only in their weights. A false match costs a download, no more."""
+    tensors = [(tensor.shape, tensor.dtype) for tensor in (*model.inputs, *model.outputs)]
+    return hashlib.sha256(repr((tensors, model.parameters) if tensors else model.name).encode()).hexdigest()[
+        :12
+    ]
+
+
+def _likely_runs(client: MlflowClient, environment: Environment, model: ModelInfo | None) -> list[Run]:
+    """Choose a bounded number of runs, likeliest first. A run holds what it reused, so the newest go far."""
+    experiments = runs.experiment_ids(client)
+    same_kind = _tag_is(tags.REUSE_KIND, environment.kind)
+    here = [same_kind, _tag_is(tags.REUSE_ENVIRONMENT, environment.key)]
+    elsewhere = [same_kind, f"tags.`{tags.REUSE_ENVIRONMENT}` != '{environment.key}'"]
+    found = []
+    if model:
+        same_model = f"tags.`{tags.REUSE_GRAPH}` LIKE '{_architecture(model)}-%'"
+        found += runs.search(client, experiments, [*here, same_model], 3)
+        found += runs.search(client, experiments, [*here, same_model], 2, "metrics.estimated_latency_ms ASC")
+        found += runs.search(client, experiments, [*elsewhere, same_model], 2)
+    found += _newest_of_each_graph(client, experiments, here, 8)
+    found += _newest_of_each_graph(client, experiments, elsewhere, 3)
+    found += _newest_of_each_graph(client, experiments, [_tag_is(tags.REUSE_KIND, UNKNOWN)], 3)
+    found += _newest_of_each_graph(
+        client, experiments, [same_kind, f"tags.`{tags.REUSE_REMEDIES}` != '0'"], 3
+    )
+    return list({run.info.run_id: run for run in found}.values())
+
+
+def _newest_of_each_graph(
+    client: MlflowClient, experiments: Sequence[str], conditions: list[str], limit: int
+) -> Iterator[Run]:
+    for _ in range(limit):
+        newest = runs.search(client, experiments, conditions, 1)
+        if not newest:
+            return
+        yield newest[0]
+        graph = safe_name(newest[0].data.tags.get(tags.REUSE_GRAPH, ""))
+        conditions = [*conditions, f"tags.`{tags.REUSE_GRAPH}` != '{graph}'"]
+
+
+def _tag_is(tag: str, value: str) -> str:
+    return f"tags.`{tag}` = '{value}'"
+
+
+def _download(client: MlflowClient, run_id: str) -> Reusable:
+    with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
+        return _read(runs.download(client, run_id, ARTIFACT, folder))
+
+
+def _read(path: Path) -> Reusable:
+    reusable = Reusable.model_validate_json(path.read_bytes())
+    if reusable.format_version > FORMAT_VERSION:
+        raise ValueError("it was written by a newer tvmflow")
+    return reusable
+
+
+def _fastest(records: Iterable[Record]) -> list[Record]:
+    fastest: dict[tuple[str, str, str], Record] = {}
+    for record in records:
+        key = (record.task, record.workload, record.environment)
+        if key not in fastest or (record.seconds or math.inf) < (fastest[key].seconds or math.inf):
+            fastest[key] = record
+    return list(fastest.values())
+
+
+def _folder_records(folder: Path) -> tuple[Record, ...]:
+    try:
+        for path in (folder / ARTIFACT, folder / Path(ARTIFACT).name):
+            if path.exists():
+                return _read(path).records
+        if RunFolder(folder).journal.exists():
+            return best_records(read_state(RunFolder(folder).journal))
+        if (folder / RECORD_FILE).exists():
+            return tuple(_fastest(_database_records(folder)))
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"The records in {folder} can't be read: {cause}. Name another run or folder."
+        ) from None
+    return ()
+
+
+def _database_records(folder: Path) -> Iterator[Record]:
+    """Read MetaSchedule's own files, which name no task and no environment. A torn line costs one record."""
+    workloads = (folder / WORKLOAD_FILE).read_text(encoding="utf-8-sig").splitlines()
+    hashes = [line.partition(",")[0].strip('[" ') for line in workloads if line.strip()]
+    for line in (folder / RECORD_FILE).read_text(encoding="utf-8-sig").splitlines():
+        try:
+            index, (trace, times, *_) = json.loads(line)
+            seconds = sum(times) / len(times) if times else None
+            if seconds is None or seconds < FAILED_TRIAL_SECONDS:
+                yield Record(
+                    task="",
+                    variant="",
+                    workload=hashes[index],
+                    decisions={},
+                    trace=json.dumps(trace),
+                    seconds=seconds or None,
+                    environment="",
+                )
+        except (ValueError, TypeError, IndexError):
+            continue

@@ -1,0 +1,130 @@
+"""Finding runs by the names that people use, and reading their journals."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+
+from tvmflow.errors import InputError, did_you_mean
+from tvmflow.journal.file import Reader
+from tvmflow.journal.folder import RunFolder
+from tvmflow.report.history import History
+from tvmflow.tracking import tags
+from tvmflow.tracking.store import get_run, reaching_store
+
+TUNING_RUNS = f"tags.`{tags.FORMAT}` LIKE '%'"
+NEWEST_FIRST = "attributes.start_time DESC"
+SHORTEST_PREFIX = 4
+
+
+def experiment_ids(client: MlflowClient) -> list[str]:
+    ids, token = [], None
+    while True:
+        page = client.search_experiments(page_token=token)
+        ids += [experiment.experiment_id for experiment in page]
+        if not (token := page.token):
+            return ids
+
+
+def search(
+    client: MlflowClient,
+    experiments: Sequence[str],
+    conditions: Sequence[str],
+    limit: int,
+    order: str = NEWEST_FIRST,
+) -> list[Run]:
+    """Keep `limit` small: MLflow loads every metric of each run that it returns."""
+    return list(
+        client.search_runs(experiments, " AND ".join(conditions), max_results=limit, order_by=[order])
+    )
+
+
+def find_run(reference: str) -> str:
+    """Return the id of the run with this id, unique prefix or name, or that made MODEL@ALIAS."""
+    reference = reference.strip()
+    with reaching_store() as client:
+        if re.fullmatch("[0-9a-f]{32}", reference) and get_run(client, reference):
+            return reference
+        experiments = experiment_ids(client)
+        matches = _by_name(client, experiments, reference) | _by_prefix(client, experiments, reference)
+        if len(matches) > 1:
+            listed = ", ".join(f"{run_id} ({name})" for run_id, name in list(matches.items())[:5])
+            raise InputError(f"{reference!r} names several runs: {listed}. Give one's id.")
+        if run_id := next(iter(matches), None) or _by_model(client, reference):
+            return run_id
+        names = [run.info.run_name for run in search(client, experiments, [TUNING_RUNS], 50)]
+    raise InputError(
+        f"This store has no run {reference!r}.{did_you_mean(reference, names)} Give a run's id, "
+        f"{SHORTEST_PREFIX} or more of its first characters, its name, or MODEL@ALIAS. "
+        "`tvmflow runs` lists the runs."
+    )
+
+
+@contextmanager
+def journal_of(run_id: str) -> Iterator[Path]:
+    """Give the run's journal: this machine's if the store has no later one, or else the store's."""
+    local = RunFolder.of(run_id).journal
+    with reaching_store() as client:
+        uploaded = next((file for file in client.list_artifacts(run_id) if file.path == local.name), None)
+    if local.exists() and (uploaded is None or local.stat().st_size >= (uploaded.file_size or 0)):
+        yield local
+        return
+    if uploaded is None:
+        raise InputError(
+            f"The run {run_id} has no journal, here or among its artifacts. If it is a tvmflow run, "
+            f"run this on the machine that tuned it: tvmflow sync {run_id}"
+        )
+    with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
+        with reaching_store() as client:
+            path = download(client, run_id, local.name, folder)
+        yield path
+
+
+def history_of(run_id: str) -> History:
+    with journal_of(run_id) as journal:
+        return History.of(Reader(journal).new_entries())
+
+
+def download(client: MlflowClient, run_id: str, artifact: str, folder: str) -> Path:
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    return Path(client.download_artifacts(run_id, artifact, folder))
+
+
+def _by_name(client: MlflowClient, experiments: Sequence[str], name: str) -> dict[str, str]:
+    # The query language has no escapes, so anything unusual is matched by a wildcard and compared here.
+    pattern = re.sub(r"[^A-Za-z0-9 .=-]", "_", name)
+    runs = search(client, experiments, [f"attributes.run_name LIKE '{pattern}'"], 100)
+    return {run.info.run_id: name for run in runs if run.info.run_name == name}
+
+
+def _by_prefix(client: MlflowClient, experiments: Sequence[str], prefix: str) -> dict[str, str]:
+    if not re.fullmatch(f"[0-9a-f]{{{SHORTEST_PREFIX},31}}", prefix):
+        return {}
+    runs = search(client, experiments, [f"attributes.run_id LIKE '{prefix}%'"], 10)
+    return {run.info.run_id: run.info.run_name for run in runs if tags.RETRY not in run.data.tags}
+
+
+def _by_model(client: MlflowClient, reference: str) -> str | None:
+    named = re.fullmatch(r"(?:models:/)?(.+)(?:@([\w-]+)|/(\d+))", reference)
+    if named is None:
+        return None
+    name, alias, version = named.groups()
+    try:
+        found = (
+            client.get_model_version_by_alias(name, alias)
+            if alias
+            else client.get_model_version(name, version)
+        )
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        raise InputError(f"The registry has no {reference!r}: {error.message}") from None
+    if not found.run_id:
+        raise InputError(f"{reference!r} is version {found.version}, which no run made. Name a run instead.")
+    return str(found.run_id)

@@ -1,0 +1,79 @@
+"""A run's tags and params. Later runs search by these names, so they are a stored format."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tvmflow.config.secrets import redact
+from tvmflow.journal.state import RunState
+from tvmflow.report import verdict
+from tvmflow.report.description import describe
+from tvmflow.report.text import shorten
+
+FORMAT_VERSION = "1"
+MAX_LENGTH = 8000
+MAX_PARAM_LENGTH = 6000
+
+PARENT = "mlflow.parentRunId"
+RUN_NAME = "mlflow.runName"
+DESCRIPTION = "mlflow.note.content"
+TABLES = "mlflow.loggedArtifacts"
+
+FORMAT = "tvmflow.format"
+"""Marks the runs that have a journal."""
+PROJECTED = "tvmflow.journal_entries"
+"""How much of the journal the store holds."""
+ENDING = "tvmflow.ending"
+"""The real ending: `mlflow run` overwrites the status of an interrupted run."""
+SETTINGS = "tvmflow.settings"
+"""Lets a run be resumed that was killed before its journal began."""
+MODEL = "tvmflow.model"
+MODEL_URI = "tvmflow.model_uri"
+TARGET = "tvmflow.target_name"
+VERIFIED = "tvmflow.verified"
+RETRY = "tvmflow.retry"
+SWEEP = "tvmflow.sweep"
+REUSE_KIND = "tvmflow.reuse.target_kind"
+REUSE_ENVIRONMENT = "tvmflow.reuse.environment"
+REUSE_GRAPH = "tvmflow.reuse.graph"
+REUSE_REMEDIES = "tvmflow.reuse.remedies"
+
+
+def spell(value: Any) -> str:
+    """Write a setting as a param or a tag shows it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or value == {} or value == []:
+        return "none"
+    return redact(value if isinstance(value, str) else json.dumps(value))
+
+
+def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {name: shorten(spell(value), MAX_PARAM_LENGTH) for name, value in settings.items()}
+
+
+def run_tags(state: RunState) -> dict[str, str]:
+    values: dict[str, Any] = {
+        FORMAT: FORMAT_VERSION,
+        ENDING: verdict.ending(state),
+        DESCRIPTION: describe(state),
+    }
+    values[VERIFIED] = bool(state.verification and state.verification.passed)
+    if start := state.start:
+        values[MODEL] = start.model.name
+        values["tvmflow.model_sha256"] = start.model.sha256
+        values["tvmflow.weights"] = start.model.weights
+        values["tvmflow.training_run_id"] = start.model.training_run_id
+        values |= {f"tvmflow.version.{library}": version for library, version in start.versions.items()}
+        if environment := start.environment:
+            values[TARGET] = environment.target_name
+            values["tvmflow.target"] = environment.target
+            values["tvmflow.device"] = environment.device
+    if state.verification:
+        values["tvmflow.reference"] = state.verification.reference
+    if state.registration:
+        values[MODEL_URI] = state.registration.model_uri
+    for number, resume in enumerate(state.resumes, start=1):
+        values["tvmflow.resumes"] = number
+        values |= {f"tvmflow.resume.{number}.{name}": spell(value) for name, value in resume.changes.items()}
+    return {key: shorten(spell(value), MAX_LENGTH) for key, value in values.items() if value is not None}
