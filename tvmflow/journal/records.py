@@ -23,6 +23,7 @@ def best_records(state: RunState) -> tuple[Record, ...]:
             seconds=best.seconds,
             environment=environment.key if environment else "",
             fallback=best.trial.candidate.origin is Origin.FALLBACK,
+            graph=state.graph,
         )
         for key, task in state.tasks.items()
         for best in task.chosen

@@ -58,7 +58,5 @@ class _NamingImporter(ONNXGraphImporter):  # type: ignore[misc]
         span = tvm.ir.Span(tvm.ir.SourceName(attrs["tvm_custom"]["name"] or op_name), 0, 0, 0, 0)
         result = super()._convert_operator(op_name, inputs, attrs, opset)
         if isinstance(result, relax.Call):
-            result = self.bb.normalize(
-                relax.Call(result.op, result.args, result.attrs, result.ty_args, span)
-            )
+            result = self.bb.normalize(relax.Call(result.op, result.args, result.attrs, result.ty_args, span))
         return result

@@ -1,0 +1,42 @@
+"""Small tools for TVM's scalar expressions."""
+
+from collections.abc import Iterable, Mapping
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+Index = tirx.Expr | int
+
+
+def index(value: Index) -> tirx.Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def is_branch(expr: tirx.Expr) -> bool:
+    return isinstance(expr, tvm.ir.Call) and str(getattr(expr.op, "name", "")).endswith(".if_then_else")
+
+
+def loads_in(root: tvm_ffi.Object) -> list[tvm.ir.TensorLoad]:
+    loads: list[tvm.ir.TensorLoad] = []
+    tvm_ffi.structural_walk(root, (tvm.ir.TensorLoad, loads.append))
+    return loads
+
+
+def variables_in(root: tvm_ffi.Object) -> set[tirx.Var]:
+    variables: set[tirx.Var] = set()
+    tvm_ffi.structural_walk(root, (tirx.Var, variables.add))
+    return variables
+
+
+def substitute(expr: tirx.Expr, values: Mapping[tirx.Var, tirx.Expr]) -> tirx.Expr:
+    return tvm_ffi.structural_map(expr, (tirx.Var, lambda variable: values.get(variable, variable)))
+
+
+def analyzer_over(axes: Iterable[tuple[tirx.Var, int]]) -> tvm.sym.Analyzer:
+    """Return an analyzer that knows each variable to run from 0 up to its extent."""
+    analyzer = tvm.sym.Analyzer()
+    for variable, extent in axes:
+        zero, end = (tirx.const(bound, variable.ty.dtype) for bound in (0, extent))
+        analyzer.bind(variable, tvm.ir.Range(zero, end))
+    return analyzer

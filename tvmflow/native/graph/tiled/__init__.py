@@ -1,0 +1,21 @@
+"""tvmflow's lowering for CPUs.
+
+Layouts are properties of stored tensors, not operators: any kernel reads any layout, so the graph has no
+layout changes, and slices, concats and reshapes are folded into the kernels that read them.
+"""
+
+from collections.abc import Mapping
+
+import tvm
+
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.plan import Layout
+from tvmflow.native.graph.lowered import Lowered
+from tvmflow.native.graph.tiled.assembly import Assembler
+from tvmflow.native.graph.tiled.parse import parse
+
+
+def lower_tiled(
+    module: tvm.IRModule, layout: Layout, environment: Environment, variants: Mapping[str, str]
+) -> Lowered:
+    return Assembler(parse(module), layout, environment, variants).assemble()

@@ -1,0 +1,164 @@
+"""Writes one kernel: stages whose formulas read the graph's tensors, however those are stored."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import tvm
+import tvm_ffi
+from tvm import te, tirx
+
+from tvmflow.domain.plan import Layout
+from tvmflow.native.expressions import Index, analyzer_over, index, is_branch
+from tvmflow.native.graph.constants import Array
+from tvmflow.native.graph.tiled.fast_math import vectorisable
+from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Map, Node
+from tvmflow.native.graph.tiled.storage import Storage
+from tvmflow.native.vectors import VectorUnit
+
+Formula = Callable[[Sequence[tirx.Expr]], tirx.Expr]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all kernels of one lowering share."""
+
+    unit: VectorUnit
+    layout: Layout
+    inlined: set[Node]
+    storages: Mapping[Node, Storage]
+    """Of the tensors that earlier kernels write, and of the model's inputs."""
+
+
+@dataclass(frozen=True)
+class Core:
+    """An anchor's result, before its epilogue."""
+
+    storage: Storage
+    element: Formula
+    """Takes a position in the storage's order."""
+    flop: int
+
+
+class Kernel:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.unit = context.unit
+        self.arguments: list[Node | Callable[[], Array]] = []
+        """A stored tensor, or what packs a constant. Packing waits until the variant is chosen."""
+        self.covered: dict[Node, None] = {}
+        """The nodes that it computes, each after its inputs."""
+        self._parameters: list[te.Tensor] = []
+        self._leaves: dict[Node, tuple[te.Tensor, Storage]] = {}
+        self._given: dict[Node, tirx.Expr] = {}
+        self._result: tuple[Node, Storage] | None = None
+        self._reduce_axes: list[tirx.IterVar] = []
+
+    def read(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
+        """Return a node's element. Positions past its end are allowed, and give any value."""
+        if node in self._given:
+            return self._given[node]
+        if node in self.context.inlined:
+            return self.evaluate(node, position)
+        if node not in self._leaves:
+            self._leaves[node] = self._leaf(node)
+        tensor, storage = self._leaves[node]
+        return tensor(*map(index, storage.arrange(position)))
+
+    def read_float32(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
+        return self.read(node, position).astype("float32")
+
+    def packed(self, shape: Sequence[int], pack: Callable[[], Array]) -> te.Tensor:
+        """Add a float32 constant that the caller lays out itself."""
+        return self._parameter(shape, "float32", "weights", pack)
+
+    def reduce_axis(self, extent: int, name: str) -> tirx.IterVar:
+        self._reduce_axes.append(te.reduce_axis((index(0), index(extent)), name))
+        return self._reduce_axes[-1]
+
+    def stage(self, name: str, shape: Sequence[int], formula: Formula) -> te.Tensor:
+        def element(*axes: tirx.Var) -> tirx.Expr:
+            reduced = [(axis.var, int(axis.dom.extent)) for axis in self._reduce_axes]
+            value = formula(axes)
+            analyzer = analyzer_over([*zip(axes, shape, strict=True), *reduced])
+            return vectorisable(_in_bounds(value, analyzer))
+
+        return te.compute([index(extent) for extent in shape], element, name=name)
+
+    def finish(
+        self, result: Node, storage: Storage, anchor: tuple[Anchor, Core] | None = None
+    ) -> tirx.PrimFunc:
+        """Add the stage that writes `result`, and return the whole kernel."""
+        self._result = (result, storage)
+
+        def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
+            position = storage.logical(place)
+            if anchor:
+                node, core = anchor
+                self.covered[node] = None
+                self._given[node] = core.element(core.storage.arrange(position)).astype(node.dtype)
+            is_own = isinstance(result, Map) and result not in self.context.storages
+            return self.evaluate(result, position) if is_own else self.read(result, position)
+
+        output = self.stage("output", storage.shape, element)
+        return te.create_prim_func([*self._parameters, output], "int64").without_attr("global_symbol")
+
+    def evaluate(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
+        assert isinstance(node, Map)
+        places = {axis: index(place) for axis, place in zip(node.axes, position, strict=True)}
+        sources = dict(zip(node.buffers, node.inputs, strict=True))
+
+        def load(original: tvm.ir.TensorLoad, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
+            return self.read(sources[original.source], [mutator.mutate(i) for i in original.indices])
+
+        value = tvm_ffi.structural_mutate(
+            node.formula,
+            [(tvm.ir.TensorLoad, load), (tirx.Var, lambda variable, _: places.get(variable, variable))],
+        )
+        self.covered[node] = None
+        return value
+
+    def _leaf(self, node: Node) -> tuple[te.Tensor, Storage]:
+        if not isinstance(node, Constant):
+            storage = self.context.storages[node]
+            return self._parameter(storage.shape, node.dtype, "data", node), storage
+        storage = Storage.plain(node.shape)
+        if self._result:
+            storage = self._result[1].for_operand(self._result[0].shape, node.shape)
+        return self._parameter(
+            storage.shape, node.dtype, "constant", lambda: storage.pack(node.values)
+        ), storage
+
+    def _parameter(
+        self, shape: Sequence[int], dtype: str, name: str, argument: Node | Callable[[], Array]
+    ) -> te.Tensor:
+        self.arguments.append(argument)
+        self._parameters.append(te.placeholder([index(extent) for extent in shape], dtype, name))
+        return self._parameters[-1]
+
+
+def _in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
+    """Simplify the indices, and clamp any that might leave its tensor: spare lanes and rows read past ends."""
+
+    def load(original: tvm.ir.TensorLoad, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
+        places = []
+        for place, extent in zip(original.indices, original.source.shape, strict=True):
+            place = analyzer.simplify(mutator.mutate(place).astype("int64"))
+            bound = analyzer.const_int_bound(place)
+            if bound.max_value >= int(extent):
+                place = tirx.min(place, extent - 1)
+            places.append(tirx.max(place, index(0)) if bound.min_value < 0 else place)
+        return original.source(*places)
+
+    def branch(call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
+        if not is_branch(call):
+            return mutator.default_mutate(call)
+        condition = analyzer.simplify(mutator.mutate(call.args[0]))
+        if isinstance(condition, tirx.IntImm):
+            return mutator.mutate(call.args[1 if condition.value else 2])
+        opposite = analyzer.simplify(tirx.Not(condition))
+        with analyzer.constraint_scope(condition):
+            taken = mutator.mutate(call.args[1])
+        with analyzer.constraint_scope(opposite):
+            return tirx.if_then_else(condition, taken, mutator.mutate(call.args[2]))
+
+    return tvm_ffi.structural_mutate(expr, [(tvm.ir.TensorLoad, load), (tvm.ir.Call, branch)])

@@ -1,0 +1,145 @@
+"""Checking one candidate, and timing it against its task's best."""
+
+import contextlib
+import itertools
+import math
+import statistics
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+from numpy.typing import NDArray
+
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.jobs import Kernel, Measure, Measured
+from tvmflow.domain.task import Workload
+from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.arguments import sample_arguments, written_arguments
+from tvmflow.native.measure.libraries import loaded
+from tvmflow.native.workload import decode
+from tvmflow.runtime import threads
+
+TURN_SECONDS = 0.002
+SCREENING_ROUNDS = 4
+CONFIRMING_ROUNDS = 14
+HOPELESS = 1.3
+"""A candidate this many times slower than the holder in its first round gets no more."""
+WINNING_RATIO = 0.985
+LONG_CALL_SECONDS = 0.25
+COLD_WEIGHT_BYTES = 4 << 20
+MOST_CACHED_BYTES = 400 << 20
+
+Entry = Callable[..., object]
+
+
+class _Bench:
+    """A workload's arguments on the device, and the outputs that its unscheduled kernel gives for them."""
+
+    def __init__(self, workload: Workload, environment: Environment) -> None:
+        self.device = tvm.cpu() if environment.kind == "llvm" else tvm.device(environment.kind)
+        self.arrays = sample_arguments(workload)
+        self.written = written_arguments(workload)
+        self.expected: list[NDArray[Any]] | None = None
+        tensors = [tvm.runtime.tensor(array, self.device) for array in self.arrays]
+        # In a model, a kernel finds its input in the cache but not its weights. Copies keep them as cold.
+        names = [parameter.name for parameter in decode(workload)["main"].params]
+        weights = [number for number, name in enumerate(names) if name.startswith("weights")]
+        weight_bytes = sum(self.arrays[number].nbytes for number in weights)
+        copies = min(math.ceil(COLD_WEIGHT_BYTES / weight_bytes), 32) if weight_bytes else 1
+        self.argument_sets = [tensors] + [
+            [
+                tvm.runtime.tensor(self.arrays[number], self.device) if number in weights else tensor
+                for number, tensor in enumerate(tensors)
+            ]
+            for _ in range(copies - 1)
+        ]
+        self.bytes = 3 * sum(array.nbytes for array in self.arrays) + (copies - 1) * weight_bytes
+
+    def outputs(self, entry: Entry, device: tvm.runtime.Device) -> list[NDArray[Any]]:
+        tensors = [tvm.runtime.tensor(array, device) for array in self.arrays]
+        entry(*tensors)
+        return [tensors[number].numpy() for number in self.written]
+
+    def timer(self, entry: Entry) -> Callable[[], float]:
+        """Return a function that times one short turn of calls, and gives their median."""
+        arguments = itertools.cycle(self.argument_sets)
+        waits = self.device != tvm.cpu()
+
+        def call() -> float:
+            tensors = next(arguments)
+            start = time.perf_counter()
+            entry(*tensors)
+            if waits:
+                self.device.sync()
+            return max(time.perf_counter() - start, 1e-9)
+
+        calls = min(math.ceil(TURN_SECONDS / call()), 100)
+        return lambda: statistics.median(call() for _ in range(calls))
+
+
+_benches: OrderedDict[str, _Bench] = OrderedDict()
+
+
+def measure_kernel(job: Measure) -> Measured:
+    return threads.run(lambda: _measure(job), job.environment.threads)
+
+
+def _measure(job: Measure) -> Measured:
+    with contextlib.ExitStack() as stack:
+
+        def load(library: bytes) -> Entry:
+            return stack.enter_context(loaded(library, job.scratch, job.environment))
+
+        def timer(kernel: Kernel, entry: Entry) -> Callable[[], float]:
+            return _bench(kernel.workload, job.environment).timer(entry)
+
+        bench, entry = _bench(job.kernel.workload, job.environment), load(job.kernel.library)
+        if bench.expected is None:
+            bench.expected = bench.outputs(load(job.reference), tvm.cpu())
+        if mismatch := _mismatch(bench.outputs(entry, bench.device), bench.expected):
+            return Measured(seconds=None, mismatch=mismatch)
+        candidate = timer(job.kernel, entry)
+        if job.holder is None:
+            first = candidate()
+            more = SCREENING_ROUNDS if first < LONG_CALL_SECONDS else 0
+            return Measured(seconds=min([first, *(candidate() for _ in range(more))]), wins=True)
+        return duel(candidate, timer(job.holder, load(job.holder.library)))
+
+
+def duel(candidate: Callable[[], float], holder: Callable[[], float]) -> Measured:
+    """Time two kernels in alternating turns. The candidate must win a screening, and then win afresh."""
+    rounds: list[tuple[float, float]] = []
+
+    def play(count: int) -> list[float]:
+        for _ in range(count):
+            # Each goes first in every other round, so that a drift in speed favours neither.
+            rounds.append((candidate(), holder()) if len(rounds) % 2 else (holder(), candidate())[::-1])
+        return [own / other for own, other in rounds[-count:]]
+
+    wins = False
+    ratios = play(1)
+    if ratios[0] < HOPELESS or rounds[0][0] < TURN_SECONDS:
+        is_long = max(rounds[0]) > LONG_CALL_SECONDS
+        if statistics.median(ratios + play(1 if is_long else SCREENING_ROUNDS - 1)) < WINNING_RATIO:
+            ratios = play(3 if is_long else CONFIRMING_ROUNDS)
+            wins = statistics.median(ratios) < WINNING_RATIO and float(np.quantile(ratios, 0.75)) < 1
+    # Both times come from the one round with the median ratio, so that they can be compared.
+    deciding = sorted(rounds[-len(ratios) :] if wins else rounds, key=lambda times: times[0] / times[1])
+    own, other = deciding[len(deciding) // 2]
+    return Measured(seconds=own, holder_seconds=other, wins=wins)
+
+
+def _mismatch(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    checks = (compare(f"output {n}", *pair) for n, pair in enumerate(zip(actual, expected, strict=True)))
+    return next((f"In {check.name}, {check.problem}." for check in checks if not check.agrees), None)
+
+
+def _bench(workload: Workload, environment: Environment) -> _Bench:
+    key = workload.hash + environment.key
+    _benches[key] = _benches.pop(key, None) or _Bench(workload, environment)
+    while len(_benches) > 2 and sum(bench.bytes for bench in _benches.values()) > MOST_CACHED_BYTES:
+        _benches.popitem(last=False)
+    return _benches[key]

@@ -1,0 +1,38 @@
+"""A schedule for any CPU kernel, chosen by its structure alone."""
+
+from tvm import s_tir, tirx
+
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.task import Decisions
+from tvmflow.native.schedule.contraction import Contraction
+from tvmflow.native.schedule.rows import Rows
+from tvmflow.native.schedule.stages import find_stages, inline_elementwise
+from tvmflow.native.schedule.template import Knobs, Template
+from tvmflow.native.vectors import VectorUnit
+from tvmflow.native.workload import as_module
+
+TEMPLATES: tuple[type[Template], ...] = (Contraction, Rows)
+
+
+def knobs(func: tirx.PrimFunc, environment: Environment) -> Knobs:
+    template = _template(s_tir.Schedule(as_module(func), enable_check=False), environment)
+    return template.knobs() if template else {}
+
+
+def construct(schedule: s_tir.Schedule, decisions: Decisions, environment: Environment) -> None:
+    """Schedule a kernel. A decision that is missing takes its knob's first choice."""
+    if template := _template(schedule, environment):
+        template.apply({name: choices[0] for name, choices in template.knobs().items()} | decisions)
+    else:
+        from tvmflow.native.schedule.fallback import parallelize_blocks
+
+        parallelize_blocks(schedule, environment.threads)
+
+
+def _template(schedule: s_tir.Schedule, environment: Environment) -> Template | None:
+    stages = find_stages(schedule)
+    if not stages:
+        return None
+    stages = inline_elementwise(schedule, stages)
+    kind = next(kind for kind in TEMPLATES if kind.fits(stages))
+    return kind(schedule, stages, VectorUnit.of(environment), environment.threads)

@@ -1,0 +1,50 @@
+"""Register tiles: how many rows and vectors of sums a kernel keeps in registers at once."""
+
+import math
+from dataclasses import dataclass
+
+from tvmflow.native.schedule.stages import balance, divisors
+from tvmflow.native.vectors import VectorUnit
+
+SUMS_IN_FLIGHT = 10
+"""About two pipes times their latency: fewer independent sums leave the multipliers waiting."""
+MOST_ROWS = 16
+MOST_CHOICES = 6
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors}"
+
+    @classmethod
+    def parse(cls, text: object) -> "Tile":
+        return cls(*map(int, str(text).split("x")))
+
+
+def rank_tiles(
+    rows: int, spare_rows: int, vectors: int, unit: VectorUnit, *, shares_loads: bool, column_threads: int = 1
+) -> list[Tile]:
+    """Return the tiles that fit the registers, likely fastest first.
+
+    With `shares_loads`, as in a matrix product, a row needs one value and a vector serves every row.
+    """
+
+    def cost(tile: Tile) -> float:
+        sums = tile.rows * tile.vectors
+        waste = math.ceil(rows / tile.rows) * tile.rows / rows
+        loads = (tile.rows + 2 * tile.vectors) / sums if shares_loads else 1 / tile.rows + tile.vectors / 8
+        waiting = max(1.0, SUMS_IN_FLIGHT / sums)
+        return waste * waiting * (1 + loads / 4) / balance(vectors // tile.vectors, column_threads)
+
+    fitting = [
+        Tile(height, width)
+        for height in range(1, min(rows, MOST_ROWS) + 1)
+        for width in divisors(vectors)
+        if math.ceil(rows / height) * height <= rows + spare_rows
+        and height * width + min(height, width) + 1 <= unit.registers
+    ]
+    return sorted(fitting, key=cost)[:MOST_CHOICES]
