@@ -1,3 +1,36 @@
 """Tune models with Apache TVM; track, verify and register them with MLflow."""
 
+import pkgutil
+from typing import TYPE_CHECKING
+
+from tvmflow.config.telemetry import turn_telemetry_off
+from tvmflow.errors import InputError, MachineError, TvmflowError
+
+if TYPE_CHECKING:
+    from tvmflow.domain.summary import Summary
+    from tvmflow.workflows.loading import load_model
+    from tvmflow.workflows.resume import resume
+    from tvmflow.workflows.tune import tune
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "MachineError", "Summary", "TvmflowError", "load_model", "resume", "tune"]
+
+# Loaded on first use, since TVM and MLflow each take seconds to import.
+_MODULES = {
+    "Summary": "domain.summary",
+    "load_model": "workflows.loading",
+    "resume": "workflows.resume",
+    "tune": "workflows.tune",
+}
+
+turn_telemetry_off()
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

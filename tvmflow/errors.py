@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+INTERRUPTED = 130
+"""The exit status of a run that was stopped, and can be resumed."""
+
 
 class TvmflowError(Exception):
     """The base of tvmflow's errors."""

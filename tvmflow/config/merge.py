@@ -27,9 +27,7 @@ def settings_from(given: Mapping[str, object], folders: Sequence[Path] = ()) -> 
             raise InputError(f"{file} names no model. Add a line such as `model: model.onnx`.")
         options = _over(project, options) | {"model": project["model"]}
     _refuse_contradictions(options)
-    if "register" in options:
-        options["registers"] = options.pop("register")
-    return Settings(**_dependent_defaults(options) | options)
+    return Settings.model_validate(_dependent_defaults(options) | options)
 
 
 def _over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tvmflow.errors import InputError, did_you_mean
 STRATEGIES = ("descent", "evolutionary", "replay-trace")
 MAX_COUNT = 10**9
 MAX_THREADS = 4096
+_FILE_SUFFIXES = (".onnx", ".npz", ".py", ".yaml", ".yml")
 _LAYOUT_NICKNAMES = {"nhwc": "channels_last", "nchw": "channels_first"}
 
 
@@ -60,7 +61,7 @@ def _alias(value: object) -> str:
     alias = values.text(value).removeprefix("@")
     if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias.lower()):
         raise InputError(
-            f"can't be {alias!r}. Use letters, digits, - and _; MLflow keeps `latest` and `v1`, `v2` for itself."
+            f"can't be {alias!r}. Use letters, digits, - and _; MLflow reserves `latest`, `v1` and such."
         )
     return alias
 
@@ -128,10 +129,10 @@ def parse_options(given: Mapping[str, object], folders: Sequence[Path]) -> dict[
             continue
         try:
             result = option.parse(value)
+            if option.names_file and result not in (STRATEGIES if option.name == "strategy" else ()):
+                result = _locate(str(result), folders)
         except InputError as error:
             raise InputError(f"{option.flag} {error}") from None
-        if option.names_file and result not in (STRATEGIES if option.name == "strategy" else ()):
-            result = locate(str(result), folders)
         result = not result if negated else result
         if parsed.setdefault(option.name, result) != result:
             raise InputError(f"{option.flag} is given twice, with different values.")
@@ -148,7 +149,7 @@ def _find(key: str) -> tuple[Option, bool]:
     raise InputError(f"There is no option {key!r}.{hint}")
 
 
-def locate(typed: str, folders: Sequence[Path]) -> str:
+def _locate(typed: str, folders: Sequence[Path]) -> str:
     """Make a path absolute, so that it means the same to workers and to a resume. Leave names alone."""
     if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", typed):
         return typed
@@ -158,7 +159,7 @@ def locate(typed: str, folders: Sequence[Path]) -> str:
         candidates = [folder / Path(name).expanduser() for folder in folders]
         found = [path for path in candidates if path.exists()]
     except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"{typed!r} can't be used as a path: {error}.") from None
-    if not found and not tail and Path(name).name == name:
+        raise InputError(f"can't be {typed!r}, which is no usable path: {error}.") from None
+    if not found and Path(name).name == name and Path(name).suffix.lower() not in _FILE_SUFFIXES:
         return typed
     return f"{(found or candidates)[0].absolute()}{tail}"

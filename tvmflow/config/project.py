@@ -37,35 +37,57 @@ def project_file(model: Path) -> Path | None:
 def read_options(path: Path) -> dict[str, object]:
     """Read a file of options. Its relative paths start at its own folder."""
     content = _load(path)
-    version = content.pop("format_version", FORMAT_VERSION)
-    if str(version) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} has format_version {version!r}, and this tvmflow reads {FORMAT_VERSION}. Upgrade tvmflow."
-        )
-    try:
-        options = parse_options(content, [path.parent])
-    except InputError as error:
-        raise InputError(f"In {path}: {str(error).removeprefix('--')}") from None
+    content.pop("sweep", None)
+    options = _parse(content, path)
     if "config" in options:
         raise InputError(f"In {path}: one file of options can't name another. Use --config for the second.")
     return options
+
+
+def read_sweep(path: Path) -> dict[str, list[object]]:
+    """Return the values to try for each option under `sweep:`, with their paths made absolute."""
+    grid = _load(path).get("sweep") or {}
+    if not isinstance(grid, dict):
+        raise InputError(f"In {path}: sweep must list values for each option, as in `seed: [0, 1, 2]`.")
+    arms: dict[str, list[object]] = {}
+    for key, listed in grid.items():
+        for value in listed if isinstance(listed, list) else [listed]:
+            for name, parsed in _parse({str(key): value}, path).items():
+                arms.setdefault(name, []).append(parsed)
+    return arms
+
+
+def _parse(content: dict[str, object], path: Path) -> dict[str, object]:
+    try:
+        return parse_options(content, [path.parent])
+    except InputError as error:
+        raise InputError(f"In {path}: {str(error).removeprefix('--')}") from None
 
 
 def _load(path: Path) -> dict[str, object]:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, so it is no file of options.")
-        # From bytes, YAML reads a byte order mark and UTF-16 itself.
-        content = yaml.load(raw, _Loader)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, so it is no file of options.")
+    try:
+        # From bytes, YAML reads a byte order mark and UTF-16 itself.
+        content = yaml.load(raw, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} isn't valid YAML: {error.problem}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} has a value that YAML misreads ({error}): put it in quotes.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} isn't text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold one `option: value` on each line, such as `time: 10m`.")
-    return {str(key): value for key, value in (content or {}).items()}
+    content = {str(key): value for key, value in (content or {}).items()}
+    version = content.pop("format_version", FORMAT_VERSION)
+    if str(version) != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} has format_version {version!r}, but this tvmflow reads {FORMAT_VERSION}. Upgrade it."
+        )
+    return content

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from tvmflow.domain.frozen import Frozen
 
@@ -24,7 +24,9 @@ class Settings(Frozen):
     measure: str = "local"
     reuse: bool = True
     name: str | None = None
-    registers: bool = Field(default=True, serialization_alias="register")
+    registers: bool = Field(
+        default=True, validation_alias=AliasChoices("register", "registers"), serialization_alias="register"
+    )
     alias: str | None = None
     fail_if_slower: float | None = None
     """A fraction: 0.05 for 5%."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -41,8 +42,13 @@ class LocalExecutor(Executor):
         threads: int = 1,
         handler: str = "tvmflow.native.dispatch:handle",
         preload: Sequence[str] = ("tvm",),
+        temporary: Path | None = None,
     ) -> None:
-        self._worker_arguments = (handler, preload, threads)
+        """`temporary` replaces the workers' temporary folder, where a killed one would leave files."""
+        variables = {"TVM_NUM_THREADS": str(threads)}
+        if temporary:
+            variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary))
+        self._worker_arguments = (handler, preload, variables)
         self._slots = {Lane.KERNEL: workers or default_workers(), Lane.DEVICE: 1, Lane.MODEL: 1}
         self._turns = Turns(self._slots)
         self._next_worker: dict[Slot, Worker] = {}

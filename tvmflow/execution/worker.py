@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
@@ -34,7 +34,7 @@ _PROGRAM = (
 
 
 class Worker:
-    def __init__(self, handler: str, preload: Sequence[str], threads: int) -> None:
+    def __init__(self, handler: str, preload: Sequence[str], variables: Mapping[str, str]) -> None:
         """Start a fresh interpreter without waiting for it. On Linux it ends with the calling thread."""
         path = [str(Path(entry).absolute()) for entry in (*sys.path, Path(tvmflow.__file__).parents[1])]
         self._process = subprocess.Popen(
@@ -42,7 +42,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**os.environ, **TELEMETRY_OFF, "TVM_NUM_THREADS": str(threads)},
+            env={**os.environ, **TELEMETRY_OFF, **variables},
             # Keeps the terminal's Ctrl-C away during start-up too. Each system ignores the other's argument.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

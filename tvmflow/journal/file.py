@@ -3,14 +3,17 @@
 import json
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 import filelock
 from pydantic import ValidationError
 
-from tvmflow.errors import InputError, MachineError
+from tvmflow.config.secrets import redact
+from tvmflow.errors import InputError
 from tvmflow.journal.events import FORMAT_VERSION, Entry, Event
+from tvmflow.journal.folder import unwritable
 from tvmflow.journal.state import RunState
 
 
@@ -56,30 +59,39 @@ def read_state(path: Path) -> RunState:
     return RunState.of(Reader(path).new_entries())
 
 
+def is_open(path: Path) -> bool:
+    """Say whether a living process is writing this journal."""
+    try:
+        with _lock_of(path).acquire(blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
+
+
+def _lock_of(path: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(f"{path}.lock", thread_local=False)
+
+
 class Journal:
     """Appends to a new or an existing journal, and keeps `state` folded up to date."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.state = RunState()
-        self._number = 0
         self._listeners: list[Callable[[Entry], None]] = []
-        self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-            self._file = path.open("ab", buffering=0)
-        except filelock.Timeout:
-            raise InputError(f"The run of {path} is still going on. Wait for it, or stop it first.") from None
-        except OSError as error:
-            self._lock.release()
-            raise self._unwritable(error) from error
-        reader = Reader(path)
-        for entry in reader.new_entries():
-            self.state.apply(entry)
-            self._number = entry.number
-        self._size = reader.offset
-        self._file.truncate(self._size)
+        with ExitStack() as opened:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # The wait outlasts another process's `is_open`.
+                opened.enter_context(_lock_of(path).acquire(timeout=0.5))
+                self._file = opened.enter_context(path.open("ab", buffering=0))
+                self._load()
+            except filelock.Timeout:
+                raise InputError(
+                    f"The run in {path.parent} is still going on. Wait for it, or stop it first."
+                ) from None
+            except OSError as error:
+                raise unwritable(path, error) from error
+            self._opened = opened.pop_all()
 
     def subscribe(self, listener: Callable[[Entry], None]) -> None:
         """Call `listener` after each append, in the appending thread."""
@@ -87,23 +99,30 @@ class Journal:
 
     def append(self, event: Event) -> None:
         entry = Entry(number=self._number + 1, time=time.time(), event=event)
-        line = entry.model_dump_json().encode() + b"\n"
+        text = entry.model_dump_json()
+        if (safe := redact(text)) != text:
+            entry = Entry.model_validate_json(safe)
+        line = safe.encode() + b"\n"
         try:
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
+            self._size += len(line)
+            self._number += 1
+            self.state.apply(entry)
         except OSError as error:
-            self._file.truncate(self._size)
-            raise self._unwritable(error) from error
-        self._size += len(line)
-        self._number += 1
-        self.state.apply(entry)
+            with suppress(OSError):
+                self._file.truncate(self._size)
+            raise unwritable(self.path, error) from error
+        except KeyboardInterrupt:
+            # It can land between any two of those steps, and only the file knows how far they got.
+            self._load()
+            raise
         for listener in self._listeners:
             listener(entry)
 
     def close(self) -> None:
-        self._file.close()
-        self._lock.release()
+        self._opened.close()
 
     def __enter__(self) -> Self:
         return self
@@ -111,8 +130,13 @@ class Journal:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _unwritable(self, error: OSError) -> MachineError:
-        return MachineError(
-            f"Can't write the journal {self.path}: {error.strerror or error}. "
-            "Free some space there, or set TVMFLOW_HOME to a folder that you can write."
-        )
+    def _load(self) -> None:
+        """Fold what the file holds, and cut off a torn last line."""
+        self.state, self._number = RunState(), 0
+        reader = Reader(self.path)
+        for entry in reader.new_entries():
+            self.state.apply(entry)
+            self._number = entry.number
+        self.damaged_lines = reader.damaged_lines
+        self._size = reader.offset
+        self._file.truncate(self._size)

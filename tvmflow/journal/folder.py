@@ -4,11 +4,20 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from tvmflow.errors import MachineError
+
 
 def home() -> Path:
     if chosen := os.environ.get("TVMFLOW_HOME"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tvmflow"
+
+
+def unwritable(path: Path, error: OSError) -> MachineError:
+    return MachineError(
+        f"Can't write {path}: {error.strerror or error}. "
+        "Free some space there, or set TVMFLOW_HOME to a folder that you can write."
+    )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,4 @@
+build_dependencies:
+  - pip
+dependencies:
+  - -r requirements.txt

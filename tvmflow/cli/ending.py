@@ -1,0 +1,29 @@
+"""What the terminal says when a run has ended."""
+
+from tvmflow.journal.state import RunState
+from tvmflow.journal.summary import summarise
+from tvmflow.report import text, verdict
+from tvmflow.tracking import store
+
+MOST_FAILURES = 5
+
+
+def ending_lines(state: RunState) -> list[str]:
+    summary = summarise(state)
+    lines = ["", verdict.headline(state), verdict.work_done(state)]
+    for failure in summary.failures[:MOST_FAILURES]:
+        remedy = f" Tried: {failure.remedy}" if failure.remedy else ""
+        lines.append(f"  {failure.task} ({failure.outcome}): {failure.cause}{remedy}")
+    if more := len(summary.failures[MOST_FAILURES:]):
+        lines.append(f"  The run's report has {text.count(more, 'more failure')}.")
+    if state.registration and state.registration.alias_note:
+        lines.append(state.registration.alias_note)
+    lines += [f"Note: {notice}" for notice in summary.notices]
+    if situation := verdict.situation(state):
+        lines.append(situation)
+    lines += ["", f"Run:   {store.run_link(summary.run_id)}"]
+    if viewer := store.viewer_command():
+        lines.append(f"       after: {viewer}")
+    if load := verdict.load_line(state):
+        lines.append(f"Load:  {load}")
+    return lines

@@ -1,0 +1,1 @@
+"""What users ask for, wired from the layers below."""

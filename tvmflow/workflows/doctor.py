@@ -1,0 +1,19 @@
+"""Check that this machine can tune for a target."""
+
+from tvmflow.config.merge import settings_from
+from tvmflow.domain.jobs import Finding
+from tvmflow.errors import MachineError
+from tvmflow.workflows.preflight import start_preflight
+
+
+def doctor(target: str | None = None, measure: str | None = None) -> list[Finding]:
+    # Any model would do: none is loaded.
+    settings = settings_from({"model": "none", "target": target, "measure": measure})
+    try:
+        with start_preflight(settings) as preflight:
+            environment = preflight.environment()
+            where = f"timed on {environment.device}" if environment.device else "compiled only"
+            detail = f"{environment.target_name}, {environment.threads} threads, {where}."
+            return [Finding("target", "ok", detail), *preflight.findings()]
+    except MachineError as error:
+        return [Finding("workers", "failed", str(error))]

@@ -1,0 +1,94 @@
+"""Start the workers, and check the machine before any of the budget is spent."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from tvmflow.config.settings import Settings
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.failure import Fault
+from tvmflow.domain.jobs import DescribeTarget, Finding, Lane, Probe
+from tvmflow.errors import InputError, MachineError
+from tvmflow.execution.local import LocalExecutor
+from tvmflow.journal.folder import home
+from tvmflow.workflows.housekeeping import temporary_folder, tidy
+
+LEAST_FREE_BYTES = 32 * 2**20
+COMFORTABLE_FREE_BYTES = 2**30
+
+Result = TypeVar("Result")
+
+
+class Preflight:
+    """Its workers start, and resolve the target, while the caller loads the model."""
+
+    def __init__(self, executor: LocalExecutor, temporary: Path, settings: Settings) -> None:
+        self.executor = executor
+        self._temporary = temporary
+        job = DescribeTarget(target=settings.target, threads=settings.threads, measure=settings.measure)
+        self._described = executor.submit(job)
+
+    def environment(self) -> Environment:
+        return _expect(self._described.result(), "resolve the target")
+
+    def findings(self) -> list[Finding]:
+        probe = self.executor.submit(Probe(environment=self.environment(), scratch=self._temporary))
+        here = [_check_space(), _check_store()]
+        try:
+            return [*_expect(probe.result(), "build and run a tiny kernel"), *here]
+        except MachineError as error:
+            return [Finding("kernel", "failed", str(error)), *here]
+
+    def require(self) -> list[str]:
+        """Raise MachineError unless a run can work here. Return the warnings."""
+        self.environment()
+        self.executor.warm_up(Lane.MODEL)
+        findings = self.findings()
+        if failed := [finding.detail for finding in findings if finding.status == "failed"]:
+            raise MachineError("\n".join(failed))
+        return [finding.detail for finding in findings if finding.status == "warning"]
+
+
+@contextmanager
+def start_preflight(settings: Settings) -> Iterator[Preflight]:
+    tidy()
+    with (
+        temporary_folder() as temporary,
+        LocalExecutor(threads=settings.threads, temporary=temporary) as pool,
+    ):
+        yield Preflight(pool, temporary, settings)
+
+
+def _expect(outcome: Result | Fault, purpose: str) -> Result:
+    if not isinstance(outcome, Fault):
+        return outcome
+    if outcome.exit_status == InputError.exit_status:
+        raise InputError(outcome.message)
+    error = MachineError(
+        outcome.message
+        if outcome.exit_status
+        else f"TVM failed to {purpose}: {outcome.message} Reinstall tvmflow's requirements in a fresh "
+        "virtual environment. --debug shows the details."
+    )
+    error.add_note(outcome.details)
+    raise error
+
+
+def _check_space() -> Finding:
+    free = shutil.disk_usage(home()).free
+    detail = f"{home()} has {free / 2**20:,.0f} MiB free."
+    if free >= COMFORTABLE_FREE_BYTES:
+        return Finding("disk", "ok", detail)
+    advice = "Free some space there, or set TVMFLOW_HOME to a folder on a roomier disk."
+    return Finding("disk", "warning" if free >= LEAST_FREE_BYTES else "failed", f"{detail} {advice}")
+
+
+def _check_store() -> Finding:
+    from tvmflow.tracking.store import check_store  # MLflow takes seconds to load; the probe runs meanwhile.
+
+    try:
+        return Finding("store", "ok", check_store())
+    except MachineError as error:
+        return Finding("store", "failed", str(error))

@@ -1,0 +1,168 @@
+"""Continue a run from its journal."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from tvmflow import models
+from tvmflow.config.options import parse_options
+from tvmflow.config.settings import Settings
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.summary import Summary
+from tvmflow.errors import InputError, MachineError, TvmflowError
+from tvmflow.journal import events
+from tvmflow.journal.file import Journal
+from tvmflow.journal.folder import RunFolder, unwritable
+from tvmflow.journal.state import RunState
+from tvmflow.journal.summary import summarise
+from tvmflow.tracking import runs, store, tags
+from tvmflow.tracking.projector import Projector
+from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.preflight import start_preflight
+from tvmflow.workflows.session import Session
+from tvmflow.workflows.tune import pinned_records, start_event
+
+_IDENTITY = {"device": "device", "target": "target", "tvm_version": "TVM version", "threads": "threads"}
+
+
+def resume(run: str, time: str | float | None = None) -> Summary:
+    """Continue an interrupted run. With `time`, search for that much longer, also if the run had finished.
+
+    Raises InputError if the run is still going on, or if its model, target or machine has changed.
+    """
+    return resume_run(run, time, Observer())
+
+
+def resume_run(run: str, time: str | float | None, observer: Observer) -> Summary:
+    extra = parse_options({"time": time}, ()).get("time")
+    observer.preparing("Reading the run")
+    run_id = _find(run)
+    folder = RunFolder.of(run_id)
+    opened_with = _fetch_journal(run_id, folder)
+    with Journal(folder.journal) as journal:
+        state = journal.state
+        # A run that was killed before its first line has only the store's note of its settings.
+        settings = settings_in_force(state) if state.start else Settings.model_validate_json(opened_with)
+        if extra is None and state.end and state.end.exit_status == 0:
+            return _finish_tracking(run_id, journal, settings, observer)
+        changes: dict[str, JsonValue] = {}
+        if isinstance(extra, float):
+            changes = {"time": state.search_seconds + extra, "trials": None}
+        settings = settings.model_copy(update=changes)
+        with start_preflight(settings) as preflight:
+            observer.preparing("Checking the model and this machine")
+            model = _same_model(state, settings, folder)
+            environment = preflight.environment()
+            _require_same_environment(state, environment)
+            notices = preflight.require()
+            pinned = pinned_records(settings)
+            if journal.damaged_lines:
+                notices.append(f"{journal.damaged_lines} of the journal's lines were damaged, and left out.")
+            if state.start:
+                journal.append(events.RunResumed(changes=changes))
+            if isinstance(model, models.LoadedModel):
+                notices += model.notices
+                if not state.start:
+                    journal.append(start_event(run_id, settings, model.info, environment))
+            session = Session(run_id, journal, preflight.executor, settings, environment, observer, pinned)
+            return session.run(model, notices)
+
+
+def settings_in_force(state: RunState) -> Settings:
+    assert state.start
+    values = dict(state.start.settings)
+    for resumed in state.resumes:
+        values |= resumed.changes
+    return Settings.model_validate(values)
+
+
+def _find(run: str) -> str:
+    try:
+        return runs.find_run(run)
+    except InputError:
+        if run.isalnum() and RunFolder.of(run).journal.exists():
+            raise InputError(
+                f"The run {run} was tuned on this machine, but isn't in the store {store.check_store()}. "
+                "Resume it in the folder where it began, or with the same MLFLOW_TRACKING_URI."
+            ) from None
+        raise
+
+
+def _fetch_journal(run_id: str, folder: RunFolder) -> str:
+    """Bring the latest journal to the run's folder. Return the settings that the run was opened with."""
+    with store.reaching_store() as client:
+        run = client.get_run(run_id)
+        has_journal = any(file.path == folder.journal.name for file in client.list_artifacts(run_id))
+    if run.info.lifecycle_stage != "active":
+        raise InputError(
+            f"The run {run_id} is deleted. Restore it first: mlflow runs restore --run-id {run_id}"
+        )
+    opened_with: str | None = run.data.tags.get(tags.SETTINGS)
+    if opened_with is None:
+        raise InputError(f"The run {run_id} wasn't begun by `tvmflow tune`, so there is nothing to continue.")
+    if has_journal:
+        with runs.journal_of(run_id) as latest:
+            if latest != folder.journal:
+                _install(latest, folder)
+    elif not folder.journal.exists() and tags.FORMAT in run.data.tags:
+        raise InputError(
+            f"The run {run_id} has no journal in {folder.root}, nor among its artifacts. "
+            "Resume it on the machine and with the TVMFLOW_HOME that it began with, or tune again."
+        )
+    return opened_with
+
+
+def _install(journal: Path, folder: RunFolder) -> None:
+    try:
+        folder.root.mkdir(parents=True, exist_ok=True)
+        Path(shutil.copyfile(journal, folder.root / "journal.partial")).replace(folder.journal)
+    except OSError as error:
+        raise unwritable(folder.root, error) from error
+
+
+def _finish_tracking(run_id: str, journal: Journal, settings: Settings, observer: Observer) -> Summary:
+    """The work is done, though the store may not have heard."""
+    observer.opened(journal, settings, store.run_link(run_id))
+    observer.preparing("This run has finished. Add --time to search for longer.")
+    with Projector(run_id, RunFolder.of(run_id)) as projector:
+        pass
+    if projector.problem:
+        raise MachineError(projector.problem)
+    return summarise(journal.state)
+
+
+def _same_model(state: RunState, settings: Settings, folder: RunFolder) -> models.LoadedModel | ModelFiles:
+    """Return the run's own copy of its model, or the model loaded afresh where that copy is gone."""
+    saved = None
+    with suppress(InputError):
+        saved = models.saved_files(folder.model)
+    try:
+        loaded = models.load(settings)
+    except TvmflowError:
+        # The source has moved, or can't be reached: that is no change to the model.
+        if saved and not Path(settings.model).is_file():
+            return saved
+        raise
+    if state.start and loaded.info.sha256 != state.start.model.sha256:
+        raise InputError(
+            f"{settings.model} has changed since the run began. Put the old one back, or tune the new one: "
+            "it reuses this run's records wherever they still apply."
+        )
+    return saved or loaded
+
+
+def _require_same_environment(state: RunState, now: Environment) -> None:
+    then = state.start.environment if state.start else None
+    if then is None or then.key == now.key:
+        return
+    differences = "; ".join(
+        f"its {label} was {getattr(then, field)}, and is now {getattr(now, field)}"
+        for field, label in _IDENTITY.items()
+        if getattr(then, field) != getattr(now, field)
+    )
+    raise InputError(
+        f"The run can't continue here: {differences}. Resume it where it began, or tune again here."
+    )
