@@ -139,6 +139,8 @@ class Build(Job[Built]):
     plan: Plan
     environment: Environment
     scratch: Path
+    trace_only: bool = False
+    """Make the schedule and stop, to get the trace of one whose build fails or hangs."""
 
 
 @dataclass(frozen=True)

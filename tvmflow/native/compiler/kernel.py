@@ -1,0 +1,77 @@
+"""From one candidate to a library whose entry is `main`."""
+
+import json
+import time
+from pathlib import Path
+
+import tvm
+import tvm_ffi
+from tvm import s_tir
+from tvm.target import Target
+
+from tvmflow.domain.candidate import Candidate, Origin
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.jobs import Build, Built
+from tvmflow.native.compiler import linker, objects
+from tvmflow.native.compiler.given import check_given
+from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.schedule.construct import construct
+from tvmflow.native.schedule.fallback import fallback_schedule
+from tvmflow.native.target import host_target, tvm_target
+from tvmflow.native.workload import decode, replay, trace_json
+
+
+def build_kernel(job: Build) -> Built:
+    start = time.perf_counter()
+    module, environment = decode(job.workload), job.environment
+    if job.candidate and job.candidate.origin is Origin.GIVEN and job.candidate.trace and not job.trace_only:
+        check_given(module, job.candidate.trace, environment)
+    schedule = _schedule(module, job.candidate, environment) if job.candidate else s_tir.Schedule(module)
+    trace = (job.candidate and job.candidate.trace) or trace_json(schedule)
+    library = b"" if job.trace_only else _library(job, schedule.mod, trace)
+    return Built(
+        library=library,
+        trace=trace,
+        listing=str(schedule.trace),
+        fingerprint=f"{tvm_ffi.structural_hash(schedule.mod):016x}",
+        seconds=time.perf_counter() - start,
+    )
+
+
+def _schedule(module: tvm.IRModule, candidate: Candidate, environment: Environment) -> s_tir.Schedule:
+    if candidate.trace is not None:
+        return replay(module, candidate.trace)
+    if candidate.origin is Origin.FALLBACK or environment.kind != "llvm":
+        return fallback_schedule(module, environment)
+    schedule = s_tir.Schedule(module)
+    construct(schedule, candidate.decisions, environment)
+    return schedule
+
+
+def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
+    environment = job.environment
+    name = objects.symbol(job.workload.hash, trace, environment)
+    if job.candidate is None:
+        built = tvm.tirx.build(module, _cheapest(host_target(environment)))
+    elif environment.kind == "llvm":
+        # A library's only function also answers to `main`.
+        built = tvm.tirx.build(objects.renamed(module["main"], name), tvm_target(environment))
+    else:
+        built = build_for_gpu(module, tvm_target(environment))
+
+    links = environment.device is not None or linker.find_linker(environment) is not None
+    with objects.workspace(Path(job.plan.scratch or job.scratch)) as folder:
+        library = folder / f"kernel{linker.library_suffix(environment)}"
+        files: list[Path] = []
+        built.export_library(
+            library, fcompile=lambda _, found: files.extend(map(Path, found)), workspace_dir=folder
+        )
+        if links:
+            linker.link(files, library, environment)
+        if job.candidate is not None and environment.kind == "llvm":
+            objects.keep_object(job.scratch, name, files[0])
+        return library.read_bytes() if links else b""
+
+
+def _cheapest(target: Target) -> Target:
+    return Target(json.loads(str(target)) | {"opt-level": 1})

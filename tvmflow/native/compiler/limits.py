@@ -1,0 +1,73 @@
+"""Whether a schedule can run on a GPU. TVM builds some that can't, without a word."""
+
+import math
+from collections.abc import Iterator
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.target import Target
+
+MOST_GRID_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
+
+
+class DeviceLimitError(ValueError):
+    pass
+
+
+def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
+    """Build a module of scheduled kernels, and raise DeviceLimitError unless the device can launch all."""
+    watcher = _Watcher()
+    with tvm.transform.PassContext(instruments=[watcher]):
+        built = tvm.tirx.build(module, target)
+    for func in watcher.device_functions:
+        if problem := next(_problems(func, target), None):
+            raise DeviceLimitError(problem)
+    return built
+
+
+@tvm.instrument.pass_instrument
+class _Watcher:
+    def __init__(self) -> None:
+        self.device_functions: list[tirx.PrimFunc] = []
+
+    def run_after_pass(self, module: tvm.IRModule, info: tvm.transform.PassInfo) -> None:
+        if info.name.endswith("MakePackedAPI"):
+            self.device_functions = [
+                func
+                for func in module.functions.values()
+                if func.attrs.get("calling_conv") == tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH
+            ]
+
+
+def _problems(func: tirx.PrimFunc, target: Target) -> Iterator[str]:
+    scopes: list[tirx.AttrStmt] = []
+    tvm_ffi.structural_walk(func.body, (tirx.AttrStmt, scopes.append))
+    launches = [scope for scope in scopes if scope.attr_key == "thread_extent" and _is_fixed(scope.value)]
+    extents = {str(scope.node.thread_tag): int(scope.value) for scope in launches}
+    threads = math.prod(n for tag, n in extents.items() if tag.startswith("threadIdx"))
+    if threads > (most := int(target.attrs["max_threads_per_block"])):
+        yield f"The kernel uses {threads} threads a block, and max_threads_per_block is {most}."
+    for tag, most in MOST_GRID_BLOCKS.items():
+        if target.kind.name == "cuda" and extents.get(tag, 1) > most:
+            yield f"The kernel launches {extents[tag]} blocks along {tag}, and the device allows {most}."
+
+    buffers: list[tirx.Var] = []
+    tvm_ffi.structural_walk(func.body, (tirx.AllocBuffer, lambda node: buffers.append(node.buffer)))
+    shared = sum(_bytes(buffer) for buffer in buffers if buffer.scope().startswith("shared"))
+    if shared > (most := int(target.attrs["max_shared_memory_per_block"])):
+        yield f"The kernel uses {shared} bytes of shared memory, and max_shared_memory_per_block is {most}."
+    for buffer in buffers:
+        if buffer.scope() == "global":
+            yield f"Cannot allocate global memory for {buffer.name} inside a GPU kernel."
+    if not s_tir.analysis.verify_gpu_code(func, {"max_vthread": 8, "max_vector_bytes": 16}):
+        yield "The kernel's threads disagree on an extent, or it uses vectors wider than 16 bytes."
+
+
+def _is_fixed(extent: object) -> bool:
+    return isinstance(extent, int | tirx.IntImm)
+
+
+def _bytes(buffer: tirx.Var) -> int:
+    dtype = tvm.DataType(str(buffer.dtype))
+    return math.prod(int(n) for n in buffer.shape if _is_fixed(n)) * math.ceil(dtype.bits * dtype.lanes / 8)

@@ -1,0 +1,160 @@
+"""From a model and its records to one exported library."""
+
+import hashlib
+import tarfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tvm
+from tvm import relax, te, tirx
+
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.jobs import Compile
+from tvmflow.domain.outcome import Library
+from tvmflow.native.compiler import linker, objects
+from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.graph.calls import called_kernels, kernels
+from tvmflow.native.graph.lowered import Lowered
+from tvmflow.native.graph.lowering import lower_imported
+from tvmflow.native.graph.sources import import_model
+from tvmflow.native.graph.stock import is_static
+from tvmflow.native.schedule.fallback import fallback_schedule
+from tvmflow.native.target import host_target, tvm_target
+from tvmflow.native.workload import as_module, decode, encode, replay
+
+
+@dataclass
+class Code:
+    """The kernels of a model: those already generated, and those still to be."""
+
+    symbols: dict[str, str] = field(default_factory=dict)
+    """The name in the library, by the name in the module."""
+    objects: dict[str, Path] = field(default_factory=dict)
+    scheduled: dict[str, tirx.PrimFunc] = field(default_factory=dict)
+    tasks: dict[str, str] = field(default_factory=dict)
+    with_record: set[str] = field(default_factory=set)
+
+
+def compile_model(job: Compile) -> Library:
+    environment = job.environment
+    imported = import_model(job.model)
+    variants = {record.task: record.variant for record in job.records}
+    lowered = lower_imported(imported, job.graph, environment, variants)
+    if job.module_file is not None:
+        _replace(job.module_file, tvm.ir.save_json(lowered.module))
+
+    # A reshape stays a view; any other operator that a pipeline left needs a kernel.
+    with tvm_target(environment):
+        module = relax.transform.LegalizeOps(skip_ops=["relax.reshape"])(lowered.module)
+    code = _schedule_kernels(module, lowered, job)
+    archive = job.archive or (environment.device is None and linker.find_linker(environment) is None)
+    library = job.folder / ("model.tar" if archive else f"model{linker.library_suffix(environment)}")
+    export_library(_executable(module, code, environment), list(code.objects.values()), library, job)
+    with library.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Library(
+        file=library.name,
+        sha256=digest,
+        inputs=imported.inputs,
+        outputs=imported.outputs,
+        kernels=len(set(code.symbols.values())),
+        kernels_with_record=len(code.with_record),
+        tasks=code.tasks,
+    )
+
+
+def _schedule_kernels(module: tvm.IRModule, lowered: Lowered, job: Compile) -> Code:
+    environment = job.environment
+    traces = {(record.task, record.workload): record.trace for record in job.records}
+    # Kernels of one workload may name their blocks differently, and a trace finds blocks by name.
+    workloads = {
+        (task.key, workload.hash): workload
+        for task in lowered.tasks
+        for variant in task.variants
+        for workload in variant.workloads
+    }
+    code = Code()
+    functions = kernels(module)
+    for name in dict.fromkeys(called_kernels(module)):
+        func, task = functions[name], lowered.task_of_kernel.get(name, "")
+        workload = encode(func) if is_static(func) else None
+        trace = traces.get((task, workload.hash)) if workload else None
+        symbol = name
+        if workload is None or trace is None:
+            code.scheduled[symbol] = fallback_schedule(as_module(func), environment).mod["main"]
+        else:
+            symbol = objects.symbol(workload.hash, trace, environment)
+            if code.tasks.get(symbol, task) != task:
+                symbol = f"{symbol}_{name}"  # Two tasks with the same code are still timed apart.
+            kept = objects.kept_object(job.scratch, symbol) if job.scratch else None
+            if kept and kept.is_file():
+                code.objects[symbol] = kept
+            elif symbol not in code.scheduled:
+                unscheduled = decode(workloads.get((task, workload.hash), workload))
+                code.scheduled[symbol] = replay(unscheduled, trace).mod["main"]
+            code.with_record.add(symbol)
+        code.symbols[name] = symbol
+        if task:
+            code.tasks[symbol] = task
+    return code
+
+
+def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> tvm.runtime.Module:
+    """Build the graph's bytecode, which calls the kernels by name, and the kernels that have no object."""
+    passes = relax.transform
+    target = tvm_target(environment)
+    with target:
+        module = tvm.transform.Sequential(
+            [
+                passes.ToNonDataflow(),
+                passes.RemovePurityChecking(),
+                passes.CallTIRRewrite(),
+                passes.StaticPlanBlockMemory(),
+                passes.LowerAllocTensor(),
+                passes.KillAfterLastUse(),
+                passes.LowerRuntimeBuiltin(),
+                passes.ComputePrimValue(),
+                passes.VMShapeLower(),
+                passes.AttachGlobalSymbol(),
+            ]
+        )(module)
+    for name, symbol in code.symbols.items():
+        module[name] = relax.ExternFunc(symbol)
+    executable = relax.build(_with_host_code(module), host_target(environment), relax_pipeline=None).mod
+    if code.scheduled:
+        rest = tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in code.scheduled.items()})
+        build = tvm.tirx.build if environment.kind == "llvm" else build_for_gpu
+        executable.import_module(build(rest, target))
+    return executable
+
+
+def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
+    """TVM learns the target to export for from the module's own code, so there must be some."""
+    anchor = te.create_prim_func([te.compute((1,), lambda _: tirx.const(0, "int32"))])
+    module["tvmflow_anchor"] = anchor.with_attr("global_symbol", "tvmflow_anchor")
+    return module
+
+
+def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library: Path, job: Compile) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with objects.workspace(job.scratch or library.parent) as folder:
+        files = list(kept)
+        executable.export_library(
+            library, fcompile=lambda _, found: files.extend(map(Path, found)), workspace_dir=folder
+        )
+        partial = library.with_name(f"partial-{library.name}")
+        if library.suffix == ".tar":
+            with tarfile.open(partial, "w") as archive:
+                for file in files:
+                    archive.add(file, file.name)
+        else:
+            linker.link(files, partial, job.environment)
+        partial.replace(library)
+
+
+def _replace(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

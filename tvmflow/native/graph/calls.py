@@ -1,0 +1,49 @@
+"""Finding the kernels that Relax functions call."""
+
+from collections.abc import Iterator
+
+import tvm
+from tvm import relax, tirx
+
+KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace")
+
+
+def bindings(function: relax.Function) -> Iterator[relax.Binding]:
+    """Yield a function's bindings in order, with those in the branches of an `If`."""
+    yield from _bindings_of(function.body)
+
+
+def _bindings_of(expression: relax.Expr) -> Iterator[relax.Binding]:
+    if isinstance(expression, relax.If):
+        yield from _bindings_of(expression.true_branch)
+        yield from _bindings_of(expression.false_branch)
+    elif isinstance(expression, relax.SeqExpr):
+        for block in expression.blocks:
+            for binding in block.bindings:
+                yield from _bindings_of(binding.value)
+                yield binding
+
+
+def operator_name(expression: relax.Expr) -> str | None:
+    is_operator = isinstance(expression, relax.Call) and isinstance(expression.op, tvm.ir.Op)
+    return str(expression.op.name) if is_operator else None
+
+
+def kernel_name(expression: relax.Expr) -> str | None:
+    return str(expression.args[0].name_hint) if operator_name(expression) in KERNEL_CALLS else None
+
+
+def called_kernels(module: tvm.IRModule) -> list[str]:
+    """Return the kernel of each call, in order."""
+    functions = sorted((var.name_hint, f) for var, f in module.functions_items())
+    return [
+        name
+        for _, function in functions
+        if isinstance(function, relax.Function)
+        for binding in bindings(function)
+        if (name := kernel_name(binding.value))
+    ]
+
+
+def kernels(module: tvm.IRModule) -> dict[str, tirx.PrimFunc]:
+    return {str(var.name_hint): f for var, f in module.functions_items() if isinstance(f, tirx.PrimFunc)}

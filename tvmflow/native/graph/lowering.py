@@ -1,0 +1,49 @@
+"""From a model to its unscheduled kernels, by the pipeline that the plan names."""
+
+from collections.abc import Mapping
+
+from tvmflow.domain.candidate import Candidate, Origin
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.jobs import Extracted, ExtractTasks
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.native.graph import split
+from tvmflow.native.graph.importer import Imported
+from tvmflow.native.graph.lone_kernel import LoneKernel
+from tvmflow.native.graph.lowered import Lowered
+from tvmflow.native.graph.sources import import_model
+from tvmflow.native.graph.stock import find_tasks, lower_stock
+from tvmflow.native.workload import encode
+
+
+def extract_tasks(job: ExtractTasks) -> Extracted:
+    imported = import_model(job.model)
+    lowered = lower_imported(imported, job.graph, job.environment, {})
+    given = {}
+    if isinstance(imported, LoneKernel) and imported.trace is not None:
+        workload = encode(lowered.module[imported.kernel])
+        given[workload.hash] = Candidate(origin=Origin.GIVEN, trace=imported.trace)
+    return Extracted(lowered.tasks, imported.inputs, imported.outputs, given)
+
+
+def lower(
+    model: ModelFiles, graph: GraphPlan, environment: Environment, variants: Mapping[str, str]
+) -> Lowered:
+    """Lower a model with the named variant of each task, or else the task's first."""
+    return lower_imported(import_model(model), graph, environment, variants)
+
+
+def lower_imported(
+    imported: Imported, graph: GraphPlan, environment: Environment, variants: Mapping[str, str]
+) -> Lowered:
+    uncut = {key: name.removesuffix(split.SUFFIX) for key, name in variants.items()}
+    if isinstance(imported, LoneKernel):
+        lowered = find_tasks(imported.module, {}, environment)
+    elif graph.pipeline == "tiled" and environment.kind == "llvm":
+        from tvmflow.native.graph.tiled import lower_tiled
+
+        lowered = lower_tiled(imported.module, graph.layout, environment, uncut)
+    else:
+        lowered = lower_stock(imported.module, environment, fuse=graph.pipeline != "unfused")
+    to_split = {key: name for key, name in uncut.items() if name != variants[key]}
+    return split.split_tasks(lowered, to_split, environment) if to_split else lowered

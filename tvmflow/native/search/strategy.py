@@ -1,0 +1,85 @@
+"""A MetaSchedule strategy, with the database and cost model that it learns from."""
+
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from tvm import s_tir
+from tvm.s_tir import meta_schedule as ms
+
+from tvmflow.domain.plan import Plan
+from tvmflow.errors import InputError
+from tvmflow.native.search.sampling import is_new
+from tvmflow.native.search.space import Space
+from tvmflow.native.user_code import call_function
+
+BATCH = 16
+"""Candidates from one round of evolution, which takes seconds. They are handed out as they are asked for."""
+POPULATION = 64
+WARM_UP = 16
+"""Timed candidates that the cost model needs. Until then evolution is no better than sampling."""
+NO_LIMIT = 2**30
+
+Outcome = tuple[s_tir.Schedule, float | None]
+
+
+class Strategy:
+    def __init__(self, space: Space, plan: Plan) -> None:
+        self._target = space.target
+        self._database = ms.database.MemoryDatabase()
+        self._workload = self._database.commit_workload(space.module)
+        self._arguments = ms.arg_info.ArgInfo.from_prim_func(space.module["main"])
+        self._model = ms.cost_model.XGBModel(num_warmup_samples=WARM_UP, num_tuning_cores=1)
+        self._context = space.context(_create(plan))
+        self._context.pre_tuning(NO_LIMIT, BATCH, space.sketches, self._database, self._model)
+        self._waiting: deque[s_tir.Schedule] = deque()
+
+    def learn(self, outcomes: Sequence[Outcome]) -> None:
+        candidates = [ms.MeasureCandidate(schedule, self._arguments) for schedule, _ in outcomes]
+        results = [
+            ms.runner.RunnerResult([seconds], None) if seconds else ms.runner.RunnerResult(None, "no time")
+            for _, seconds in outcomes
+        ]
+        for schedule, seconds in outcomes:
+            if seconds:
+                self._database.commit_tuning_record(
+                    ms.database.TuningRecord(
+                        schedule.trace, self._workload, [seconds], self._target, self._arguments
+                    )
+                )
+        if any(seconds for _, seconds in outcomes):
+            self._model.update(self._context, candidates, results)
+        if outcomes:
+            self._context.notify_runner_results(candidates, results)
+
+    def take(self, count: int, seen: set[int]) -> list[s_tir.Schedule]:
+        """Return up to `count` waiting candidates whose code isn't in `seen`, and add them to it."""
+        taken: list[s_tir.Schedule] = []
+        while self._waiting and len(taken) < count:
+            if is_new(schedule := self._waiting.popleft(), seen):
+                taken.append(schedule)
+        return taken
+
+    def generate(self) -> None:
+        self._waiting.extend(candidate.sch for candidate in self._context.generate_measure_candidates() or ())
+
+
+def is_users(plan: Plan) -> bool:
+    return ":" in plan.strategy
+
+
+def _create(plan: Plan) -> ms.SearchStrategy:
+    if not is_users(plan):
+        population = plan.population or POPULATION
+        # Stock, it gives up on spaces with few valid samples, and mutates for four generations.
+        return ms.search_strategy.EvolutionarySearch(
+            population_size=population, init_min_unmeasured=max(1, population // 8), genetic_num_iters=3
+        )
+    file, _, function = plan.strategy.rpartition(":")
+    strategy = call_function(Path(file), function)
+    if not isinstance(strategy, ms.SearchStrategy):
+        raise InputError(
+            f"{plan.strategy} returned a {type(strategy).__name__}. It must return a MetaSchedule "
+            "SearchStrategy, such as ms.search_strategy.ReplayTrace() or a derived PySearchStrategy."
+        )
+    return strategy
