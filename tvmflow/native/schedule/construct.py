@@ -8,10 +8,9 @@ from tvmflow.native.schedule.contraction import Contraction
 from tvmflow.native.schedule.rows import Rows
 from tvmflow.native.schedule.stages import find_stages, inline_elementwise
 from tvmflow.native.schedule.template import Knobs, Template
+from tvmflow.native.schedule.winograd import Winograd
 from tvmflow.native.vectors import VectorUnit
 from tvmflow.native.workload import as_module
-
-TEMPLATES: tuple[type[Template], ...] = (Contraction, Rows)
 
 
 def knobs(func: tirx.PrimFunc, environment: Environment) -> Knobs:
@@ -33,6 +32,8 @@ def _template(schedule: s_tir.Schedule, environment: Environment) -> Template | 
     stages = find_stages(schedule)
     if not stages:
         return None
-    stages = inline_elementwise(schedule, stages)
-    kind = next(kind for kind in TEMPLATES if kind.fits(stages))
+    kind: type[Template] = Winograd
+    if not Winograd.fits(stages):
+        stages = inline_elementwise(schedule, stages)
+        kind = Contraction if Contraction.fits(stages) else Rows
     return kind(schedule, stages, VectorUnit.of(environment), environment.threads)

@@ -15,6 +15,7 @@ from tvm.s_tir.schedule import LoopRV
 
 from tvmflow.domain.task import Decisions
 from tvmflow.native.expressions import loads_in, variables_in
+from tvmflow.native.schedule.register_tile import sum_in_registers
 from tvmflow.native.schedule.stages import (
     Stage,
     balance,
@@ -177,24 +178,7 @@ class Contraction(Template):
         schedule, core = self.schedule, self.core
         loops = schedule.get_loops(core.handle)[-len(core.axes) - len(core.reduce_axes) :]
         rows, columns = loops[len(core.axes) - 2 : len(core.axes)]
-        steps = list(loops[len(core.axes) :])
-        vectors, lanes = schedule.split(columns, [None, self.lanes])
-        unrolled: list[LoopRV] = []
-        while unroll > 1 and steps:
-            length = extent(schedule, steps[-1])
-            if length > unroll:
-                steps[-1], part = schedule.split(steps[-1], [None, largest_divisor(length, unroll)])
-                unrolled.insert(0, part)
-                break
-            unrolled.insert(0, steps.pop())
-            unroll //= length
-        # The shorter side is loaded first and kept in registers, while the other streams past it.
-        tile = [rows, vectors] if extent(schedule, vectors) <= extent(schedule, rows) else [vectors, rows]
-        schedule.reorder(*steps, *unrolled, *tile, lanes)
-        for loop in (*unrolled, *tile):
-            schedule.unroll(loop)
-        schedule.vectorize(lanes)
-        return [*steps, *unrolled][0]
+        return sum_in_registers(schedule, rows, columns, loops[len(core.axes) :], self.lanes, unroll)
 
     def _place_inputs(self, place: str, strip: LoopRV) -> None:
         schedule = self.schedule

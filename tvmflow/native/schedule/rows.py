@@ -11,7 +11,6 @@ from tvm import s_tir
 from tvmflow.domain.task import Decisions
 from tvmflow.native.expressions import loads_in, variables_in
 from tvmflow.native.schedule.stages import (
-    Stage,
     balance,
     extent,
     largest_divisor,
@@ -23,10 +22,6 @@ from tvmflow.native.schedule.template import Knobs, Template
 
 
 class Rows(Template):
-    @classmethod
-    def fits(cls, stages: list[Stage]) -> bool:
-        return True
-
     def __post_init__(self) -> None:
         self.output = self.stages[-1]
         self.shared_axes = self._shared_axes()

@@ -40,9 +40,9 @@ def _fuse_into(schedule: s_tir.Schedule, producers: list[SBlockRV], last: SBlock
     axes = zip(schedule.get_loops(last), schedule.get(last).iter_vars, strict=True)
     outputs = schedule.fuse(*(loop for loop, axis in axes if axis.iter_type == tirx.IterVar.DataPar))
     block_loop, thread_loop = schedule.split(outputs, [None, threads])
+    schedule.bind(block_loop, "blockIdx.x")
+    schedule.bind(thread_loop, "threadIdx.x")
     for block in reversed(reductions):
         schedule.compute_at(block, thread_loop, preserve_unit_loops=True)
         for index in range(len(schedule.get(block).writes)):
             schedule.set_scope(block, index, "local")
-    schedule.bind(block_loop, "blockIdx.x")
-    schedule.bind(thread_loop, "threadIdx.x")

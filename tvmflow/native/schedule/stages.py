@@ -118,11 +118,17 @@ def inline_elementwise(schedule: s_tir.Schedule, stages: list[Stage]) -> list[St
         readers = [other for other in stages if other is not stage and other.loads_of(stage)]
         if stage.is_output or stage.reduce_axes or any(reader.reduce_axes for reader in readers):
             continue
-        if stage.is_copy or all(reader.size <= stage.size for reader in readers):
+        is_read_once = all(r.size <= stage.size and _reads_one_place(r, stage) for r in readers)
+        if stage.is_copy or is_read_once:
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(stage.handle)
                 changed = True
     return (find_stages(schedule) or stages) if changed else stages
+
+
+def _reads_one_place(reader: Stage, stage: Stage) -> bool:
+    first, *rest = reader.loads_of(stage)
+    return all(tvm_ffi.structural_equal(first, load) for load in rest)
 
 
 def extent(schedule: s_tir.Schedule, loop: LoopRV) -> int:

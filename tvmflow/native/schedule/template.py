@@ -22,10 +22,6 @@ class Template(ABC):
     unit: VectorUnit
     threads: int
 
-    @classmethod
-    @abstractmethod
-    def fits(cls, stages: list[Stage]) -> bool: ...
-
     @abstractmethod
     def __post_init__(self) -> None:
         """Work out what both `knobs` and `apply` need to know about the stages."""

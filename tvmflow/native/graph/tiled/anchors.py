@@ -1,15 +1,18 @@
 """The operators that get a kernel of tvmflow's own, and the ways to compute each."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvmflow.native.graph.tiled import matmul, reductions, windows
+from tvmflow.native.graph.tiled import matmul, reductions, windows, winograd
 from tvmflow.native.graph.tiled.kernel import Context, Core, Kernel
 from tvmflow.native.graph.tiled.nodes import Anchor
 
 Algorithm = Callable[[Kernel, Anchor], Core]
 
 DIRECT = "direct"
+WORTH_A_TRIAL = 1.25
+"""An algorithm is offered unless its estimated time is this many times the direct one's."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +56,8 @@ def supports(anchor: Anchor) -> bool:
 
 def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     """Return the anchor's variants by name, likeliest first. All leave their result in the same storage."""
-    return {DIRECT: ANCHORS[anchor.operator].direct}
+    ways: list[tuple[float, str, Algorithm]] = [(1.0, DIRECT, ANCHORS[anchor.operator].direct)]
+    for tile, cost in winograd.relative_costs(anchor, context).items():
+        if cost < WORTH_A_TRIAL:
+            ways.append((cost, f"winograd{tile}", functools.partial(winograd.winograd, tile)))
+    return {name: way for _, name, way in sorted(ways, key=lambda way: way[0])}
