@@ -6,7 +6,7 @@ from typing import Any
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Job, Lane
-from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model import ModelFiles, TensorSpec
 from tvmflow.domain.outcome import Library, Timing, Verification
 
 
@@ -64,3 +64,13 @@ class ProfileModel(Job[dict[str, float]]):
     environment: Environment
     calls: dict[str, int] = field(default_factory=dict)
     """How often the model calls each task. Without it, as often as the task's busiest kernel."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescribeOutputs(Job[tuple[TensorSpec, ...]]):
+    """Run a library once to see what it returns. Raises InputError if it refuses the samples."""
+
+    lane = Lane.MODEL
+    compiled: Compiled
+    samples: Path
+    environment: Environment

@@ -16,6 +16,8 @@ class Library(Frozen):
     kernels_with_record: int
     tasks: dict[str, str] = {}
     """The task of each kernel, by the kernel's function name."""
+    module_hash: str | None = None
+    """Of the module that a Python source returned, weights included: its text alone doesn't fix them."""
     weights: str | None = None
     """The `.npz` of a library whose weights were detached, in the same folder."""
     weights_sha256: str | None = None
@@ -38,6 +40,18 @@ class Verification(Frozen):
     def passed(self) -> bool:
         return bool(self.outputs) and all(output.agrees for output in self.outputs)
 
+    @property
+    def problems(self) -> list[str]:
+        return [f"The output {one.name!r} is wrong: {one.problem}." for one in self.outputs if not one.agrees]
+
+    @property
+    def caveats(self) -> list[str]:
+        return [
+            f"The output {one.name!r} was the same for two different inputs, so its check proves little."
+            for one in self.outputs
+            if one.depends_on_input is False
+        ]
+
 
 class Timing(Frozen):
     """Medians over rounds that alternate between the model and its reference."""
@@ -58,3 +72,6 @@ class Registration(Frozen):
     aliases: tuple[str, ...] = ()
     alias_note: str | None = None
     """Why the alias moved or stayed, and how to move it."""
+    verified: bool = False
+    gate_failed: bool = False
+    """`--fail-if-slower` wasn't met."""

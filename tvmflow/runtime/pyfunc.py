@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 
 from .model import CompiledModel, load
 
-REGISTRATION_FILE = "registered_model_meta"
-"""MLflow writes it beside a model that it fetched by a registered name."""
-
 
 class PyfuncModel:
     def __init__(self, model: CompiledModel) -> None:
@@ -31,7 +28,7 @@ def _address(root: Path) -> str:
     import yaml  # MLflow, the only caller, brings it.
 
     try:
-        registered = yaml.safe_load((root / REGISTRATION_FILE).read_bytes())
-        return f"models:/{registered['model_name']}/{registered['model_version']}"
-    except (OSError, KeyError, TypeError, yaml.YAMLError):
-        return str(root)
+        model_id = yaml.safe_load((root / "MLmodel").read_bytes()).get("model_id")
+    except (OSError, AttributeError, yaml.YAMLError):
+        model_id = None
+    return f"models:/{model_id}" if model_id else str(root)

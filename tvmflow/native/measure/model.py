@@ -126,7 +126,7 @@ def _badness(check: OutputCheck) -> tuple[bool, float]:
 def _ties_settled(
     actual: Outputs, expected: Outputs, reference: references.Reference, inputs: Arrays
 ) -> Outputs:
-    """Where rounding alone decides an index or a comparison, accept each answer that the reference can give."""
+    """Where rounding alone decides an index or a comparison, accept any answer that the reference gives."""
     settled = list(expected)
     for seed, sign in ((seed, sign) for seed in range(4) for sign in (1, -1)):
         doubtful = [index for index, one in enumerate(actual) if _differs_rarely(one, settled[index])]
@@ -141,7 +141,7 @@ def _ties_settled(
 def _differs_rarely(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     if expected.dtype.kind not in "biu" or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
-    return 0 < np.count_nonzero(actual != expected) <= expected.size / 100
+    return 0 < int(np.count_nonzero(actual != expected)) <= expected.size / 100
 
 
 def time_model(job: TimeModel) -> Timing:

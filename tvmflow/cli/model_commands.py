@@ -1,0 +1,148 @@
+"""The commands for stored models: `models`, `promote`, `verify`, `rebuild` and `export`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tvmflow.config.options import BY_NAME, parse_options
+
+if TYPE_CHECKING:
+    from tvmflow.tracking.registry import Version
+
+Address = Annotated[
+    str, typer.Argument(metavar="MODEL_URI", help="models:/NAME/VERSION, models:/NAME@ALIAS, or NAME.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (models, promote, verify, rebuild, export):
+        app.command()(command)
+
+
+def models(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this model.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the registered versions, with their target, latency and state."""
+    from tvmflow.report import text
+    from tvmflow.tracking import registry
+    from tvmflow.tracking.store import reaching_store
+
+    with reaching_store() as client:
+        names = [name] if name else sorted(registry.names(client))
+        rows = [_row(one) for each in names for one in registry.versions(client, each) if one.compiled]
+    if as_json:
+        typer.echo(json.dumps(rows, indent=2))
+        return
+    if not rows:
+        typer.echo("No compiled model is registered. `tvmflow tune MODEL` makes one.")
+        return
+    table = [["NAME", "VERSION", "ALIASES", "TARGET", "LATENCY", "STATE", "WEIGHTS", "RUNS HERE"]]
+    for row in rows:
+        shown = row | {
+            "aliases": ",".join(row["aliases"]) or "-",
+            "latency_ms": text.milliseconds(row["latency_ms"]),
+            "weights": f"{row['weights']} {row['model_sha256'][:8]}",
+            "runs_here": "yes" if row["runs_here"] else "no",
+        }
+        keys = ("name", "version", "aliases", "target", "latency_ms", "state", "weights", "runs_here")
+        table.append(["".join(c if c.isprintable() else "?" for c in str(shown[key])) for key in keys])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _row(version: "Version") -> dict[str, Any]:
+    from tvmflow.tracking import registry_tags as tags
+
+    return {
+        "name": version.name,
+        "version": version.number,
+        "model_uri": version.uri,
+        "aliases": version.aliases,
+        "target": version.tags[tags.TARGET],
+        "latency_ms": version.latency_ms,
+        "state": version.state,
+        "weights": version.weights,
+        "model_sha256": version.tags[tags.IDENTITY],
+        "runs_here": version.mismatch() is None,
+        "run_id": version.run_id,
+    }
+
+
+def promote(
+    address: Address,
+    alias: Annotated[str, typer.Option(metavar="ALIAS", help="The alias to move.")] = "champion",
+    unverified: Annotated[bool, typer.Option("--unverified", help="Even if it was never checked.")] = False,
+) -> None:
+    """Point an alias at a version."""
+    from tvmflow.workflows.promote import promote
+
+    alias = str(parse_options({"alias": alias}, ()).get("alias", "champion"))
+    typer.echo(promote(address, alias, unverified))
+
+
+def verify(address: Address, as_json: Json = False) -> None:
+    """Check and time a model on this machine, and mark its version with the result."""
+    from tvmflow.domain.model import SEEDED_NOTICE
+    from tvmflow.report import text
+    from tvmflow.tracking.registry_tags import REFERENCES
+    from tvmflow.workflows.verify import verify
+
+    result = verify(address)
+    verb = "agrees" if result.verified else "DISAGREES"
+    lines = [f"{result.model_uri} {verb} with {REFERENCES[result.reference]}."]
+    if result.latency_ms:
+        lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
+    if result.reference_latency_ms:
+        lines.append(f"ONNX Runtime takes {text.milliseconds(result.reference_latency_ms)}.")
+    lines += [*result.notices, *([SEEDED_NOTICE] if result.weights == "seeded" else [])]
+    typer.echo("\n".join(lines), err=as_json)
+    if as_json:
+        typer.echo(result.model_dump_json(indent=2))
+    raise typer.Exit(0 if result.verified else 1)
+
+
+def _as_for_tune(name: str, help_text: str | None = None) -> Any:
+    return typer.Option(metavar=BY_NAME[name].metavar, help=help_text or BY_NAME[name].help)
+
+
+def rebuild(
+    address: Address,
+    target: Annotated[str | None, _as_for_tune("target")] = None,
+    measure: Annotated[str | None, _as_for_tune("measure")] = None,
+    threads: Annotated[str | None, _as_for_tune("threads")] = None,
+    time: Annotated[
+        str | None, _as_for_tune("time", "Also search for this long. Default: no search.")
+    ] = None,
+    alias: Annotated[str | None, _as_for_tune("alias")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new version from a stored model's source, with those of its records that still apply."""
+    from tvmflow.cli.tune_commands import watch
+    from tvmflow.workflows.rebuild import rebuild
+
+    options = {"target": target, "measure": measure, "threads": threads, "time": time, "alias": alias}
+    watch(lambda observer: rebuild(address, options, observer), as_json)
+
+
+def export(
+    address: Address,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an empty folder.")],
+) -> None:
+    """Write the library, its manifest, and an example that runs it with TVM's runtime alone."""
+    from tvmflow.workflows.export import EXAMPLE_FILE, export
+
+    stored, manifest = export(address, folder)
+    typer.echo(
+        f"Exported {stored.uri}, built for {manifest.target_name} ({manifest.architecture}), to {folder}."
+    )
+    if stored.version and stored.version.state != "verified":
+        typer.echo(f"Its state is: {stored.version.state}.")
+    if stored.version and stored.version.weights == "seeded":
+        typer.echo("Its weights are seeded, not trained.")
+    typer.echo(f"Run it: python {shlex.quote(str(folder / EXAMPLE_FILE))}")

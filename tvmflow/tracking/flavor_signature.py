@@ -1,0 +1,54 @@
+"""A stored model's signature and input example."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+from tvmflow.runtime import Manifest, Tensor
+
+# MLflow keeps examples as JSON, and parses them at every load. Real values are slow to parse, zeros aren't.
+MOST_REAL_VALUES = 50_000
+MOST_ZEROS = 4_000_000
+
+
+def add_signature_and_example(model: Model, manifest: Manifest, samples: Path | None, folder: Path) -> None:
+    """MLflow's schemas hold neither a model without inputs nor types from outside numpy."""
+    if not manifest.inputs or not all(
+        hasattr(np, one.dtype) for one in (*manifest.inputs, *manifest.outputs)
+    ):
+        return
+    model.signature = ModelSignature(_schema(manifest, manifest.inputs), _schema(manifest, manifest.outputs))
+    values = sum(math.prod(spec.shape) for spec in manifest.inputs)
+    if values > MOST_ZEROS:
+        return
+    example = _example(manifest, samples if values <= MOST_REAL_VALUES else None)
+    text = json.dumps(example, separators=(",", ":"))
+    (folder / "input_example.json").write_text(text, encoding="utf-8")
+    (folder / "serving_input_example.json").write_text(f'{{"inputs":{text}}}', encoding="utf-8")
+    model.saved_input_example_info = {
+        "type": "ndarray",
+        "artifact_path": "input_example.json",
+        "serving_input_path": "serving_input_example.json",
+    }
+
+
+def _schema(manifest: Manifest, tensors: tuple[Tensor, ...]) -> Schema:
+    shapes = ((-1, *one.shape[1:]) if manifest.is_batched(one) else one.shape for one in tensors)
+    return Schema(
+        [TensorSpec(np.dtype(one.dtype), shape, one.name) for one, shape in zip(tensors, shapes, strict=True)]
+    )
+
+
+def _example(manifest: Manifest, samples: Path | None) -> dict[str, Any]:
+    saved = {}
+    if samples:
+        with np.load(samples) as arrays:
+            saved = dict(arrays)
+    return {
+        spec.name: saved.get(spec.name, np.zeros(spec.shape, np.int8)).tolist() for spec in manifest.inputs
+    }

@@ -1,0 +1,158 @@
+"""Model versions and their aliases in the MLflow registry."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from tvmflow.errors import InputError, did_you_mean
+from tvmflow.runtime import Manifest, guard
+from tvmflow.tracking import registry_tags as tags
+
+CHAMPION = "champion"
+NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    tags: Mapping[str, str]
+    aliases: tuple[str, ...]
+    run_id: str | None
+    source: str
+    description: str
+
+    @classmethod
+    def of(cls, found: Any, aliases: Mapping[str, int]) -> Self:
+        number = int(found.version)
+        held = tuple(sorted(alias for alias, holder in aliases.items() if holder == number))
+        return cls(
+            found.name,
+            number,
+            dict(found.tags),
+            held,
+            found.run_id or None,
+            found.source,
+            found.description or "",
+        )
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+    @property
+    def compiled(self) -> bool:
+        """False for a version of another flavor under the same name."""
+        return tags.NEEDS in self.tags
+
+    @property
+    def state(self) -> str | None:
+        return self.tags.get(tags.STATE)
+
+    @property
+    def weights(self) -> str | None:
+        return self.tags.get(tags.WEIGHTS)
+
+    @property
+    def latency_ms(self) -> float | None:
+        return float(self.tags[tags.LATENCY]) if tags.LATENCY in self.tags else None
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return dict(json.loads(self.tags[tags.NEEDS]))
+
+    def has_weights_of(self, other: "Version") -> bool:
+        return self.compiled and other.compiled and self.tags[tags.IDENTITY] == other.tags[tags.IDENTITY]
+
+    def has_target_of(self, other: "Version") -> bool:
+        return all(self.needs[key] == other.needs[key] for key in ("target", "threads", "tvm_version"))
+
+    def mismatch(self) -> str | None:
+        """Say why this machine can't run it, if it can't. Nothing is downloaded."""
+        if not self.compiled:
+            return "it isn't a model that tvmflow compiled"
+        files = {"library": "", "sha256": "", "inputs": (), "outputs": ()}
+        return guard.mismatch(Manifest.of(self.needs | files))
+
+
+def registered_name(wanted: str) -> str:
+    """Replace what a `models:/` address can't hold."""
+    return re.sub(r"""[/\\:@?#"\x00-\x1f]|^\.+$""", "_", wanted.strip())[:200] or "model"
+
+
+def names(client: MlflowClient) -> list[str]:
+    return [model.name for model in _pages(client.search_registered_models)]
+
+
+def versions(client: MlflowClient, name: str) -> list[Version]:
+    """Return all versions of a name, oldest first. Raises InputError for an unknown name."""
+    aliases = _aliases(client, name)
+    quoted = f'"{name}"' if "'" in name else f"'{name}'"
+    found = _pages(client.search_model_versions, filter_string=f"name = {quoted}")
+    return sorted((Version.of(one, aliases) for one in found if one.name == name), key=lambda one: one.number)
+
+
+def find(client: MlflowClient, name: str, which: str | int) -> Version:
+    """`which` is a number, `latest`, or `@alias`."""
+    known = versions(client, name)
+    for version in reversed(known):
+        if str(which) in (str(version.number), "latest", *(f"@{alias}" for alias in version.aliases)):
+            return version
+    listed = ", ".join(f"{one.number}{''.join(f' @{alias}' for alias in one.aliases)}" for one in known[-20:])
+    raise InputError(
+        f"The model {name!r} has no {'alias' if str(which).startswith('@') else 'version'} {which}. "
+        f"Its versions: {listed or 'none'}. Name one as models:/{name}/NUMBER, or give it the alias with "
+        "`tvmflow promote`."
+    )
+
+
+def holder(client: MlflowClient, name: str, alias: str) -> Version | None:
+    aliases = _aliases(client, name)
+    return (
+        Version.of(client.get_model_version(name, str(aliases[alias])), aliases) if alias in aliases else None
+    )
+
+
+def ensure_name(client: MlflowClient, name: str) -> None:
+    if _registered_model(client, name) is None:
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another run may have just created it.
+                raise
+
+
+def set_tags(client: MlflowClient, version: Version, values: Mapping[str, str]) -> None:
+    for key, value in values.items():
+        client.set_model_version_tag(version.name, str(version.number), key, value)
+
+
+def _registered_model(client: MlflowClient, name: str) -> Any | None:
+    try:
+        return client.get_registered_model(name)
+    except MlflowException as error:
+        if error.error_code in NOT_FOUND:
+            return None
+        raise
+
+
+def _aliases(client: MlflowClient, name: str) -> dict[str, int]:
+    model = _registered_model(client, name)
+    if model is None:
+        hint = did_you_mean(name, names(client)) or " Check MLFLOW_TRACKING_URI; `tvmflow models` lists them."
+        raise InputError(f"The registry has no model {name!r}.{hint}")
+    return {alias: int(number) for alias, number in model.aliases.items()}
+
+
+def _pages(search: Any, **arguments: str) -> Iterator[Any]:
+    token = None
+    while True:
+        page = search(max_results=1000, page_token=token, **arguments)
+        yield from page
+        if not (token := page.token):
+            return

@@ -1,0 +1,155 @@
+"""From the address of a stored model to its files on this machine."""
+
+import math
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow.artifacts
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+
+from tvmflow.errors import InputError, MachineError
+from tvmflow.runtime.manifest import MANIFEST_FILE
+from tvmflow.tracking import flavor, registry
+from tvmflow.tracking import registry_tags as tags
+from tvmflow.tracking.store import get_run, reaching_store
+
+VERSION_ADDRESS = re.compile(r"(models:/)?(?P<name>[^/:@]+)(/(?P<number>\d+|latest)|(?P<alias>@[^/@]+))?/?")
+LOGGED_ADDRESS = re.compile(r"models:/(?P<id>m-[0-9a-f]{32})/?")
+RUN_ADDRESS = re.compile(r"runs:/(?P<run>[^/]+)(/(?P<name>[^/]+))?/?")
+
+
+@dataclass(frozen=True)
+class Stored:
+    uri: str
+    """An address that will always mean this model."""
+    location: str
+    """Where its artifacts lie."""
+    version: registry.Version | None = None
+    model_id: str | None = None
+
+
+def locate(address: str, any_build: bool = False) -> Stored:
+    """With `any_build`, a bare NAME or NAME@ALIAS stands for the alias's weights in the build to run here."""
+    if (Path(address).expanduser() / "MLmodel").is_file():
+        folder = str(Path(address).expanduser().absolute())
+        return Stored(folder, folder)
+    if match := LOGGED_ADDRESS.fullmatch(address):
+        with reaching_store() as client:
+            return _logged(client, match["id"])
+    if match := RUN_ADDRESS.fullmatch(address):
+        with reaching_store() as client:
+            return _logged(client, _model_of_run(client, match["run"], match["name"]))
+    if match := VERSION_ADDRESS.fullmatch(address):
+        with reaching_store() as client:
+            which = match["number"] or match["alias"] or f"@{registry.CHAMPION}"
+            version = registry.find(client, match["name"], which)
+            exact = match["number"] or (match["alias"] and address.startswith("models:/"))
+            return stored_version(
+                client, build_for_here(client, version) if any_build and not exact else version
+            )
+    if re.match(r"[a-z][a-z0-9+-]+://|mlflow-artifacts:/", address):
+        return Stored(address, address.rstrip("/"))
+    raise InputError(
+        f"{address!r} is no model's address or folder. "
+        "Write NAME, models:/NAME/VERSION or models:/NAME@ALIAS."
+    )
+
+
+def stored_version(client: MlflowClient, version: registry.Version) -> Stored:
+    location = client.get_model_version_download_uri(version.name, str(version.number))
+    logged = LOGGED_ADDRESS.fullmatch(version.source)
+    return Stored(version.uri, location, version, logged["id"] if logged else None)
+
+
+def build_for_here(client: MlflowClient, holder: registry.Version) -> registry.Version:
+    """Return the fastest verified build of the holder's weights that this machine can run."""
+    if not holder.compiled:
+        return holder
+    usable = holder.state != tags.FAILED and holder.mismatch() is None
+    builds = [
+        version
+        for version in registry.versions(client, holder.name)
+        if version.has_weights_of(holder) and version.state == tags.VERIFIED and version.mismatch() is None
+    ]
+    if holder in builds:
+        # On its own target the holder was chosen side by side, which beats latencies from different days.
+        builds = [version for version in builds if version == holder or not version.has_target_of(holder)]
+    if builds:
+        return min(builds, key=lambda version: (version.latency_ms or math.inf, -version.number))
+    if usable:
+        return holder
+    raise MachineError(
+        f"{holder.uri} can't be used here: {holder.mismatch() or 'it failed its check'}. No other verified "
+        "build of its weights runs here either. To make one, run: "
+        f"tvmflow rebuild {shlex.quote(holder.uri)} --target native"
+    )
+
+
+@contextmanager
+def fetched(stored: Stored, *parts: str) -> Iterator[Path]:
+    """Give a folder that holds the model, or at least these of its files and folders. Don't write to it."""
+    if is_local_uri(stored.location, is_tracking_or_registry_uri=False):
+        yield _checked(stored, Path(local_file_uri_to_path(stored.location)))
+        return
+    folder = tempfile.mkdtemp(prefix="tvmflow-")
+    try:
+        with reaching_store():
+            listed = mlflow.artifacts.list_artifacts(stored.location)
+            for name in (Path(one.path).name for one in listed):
+                if name == "MLmodel" or name in parts or not parts:
+                    mlflow.artifacts.download_artifacts(f"{stored.location}/{name}", dst_path=folder)
+        yield _checked(stored, Path(folder), needs_library=not parts or flavor.COMPILED in parts)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _checked(stored: Stored, folder: Path, needs_library: bool = True) -> Path:
+    if not (folder / "MLmodel").is_file():
+        raise MachineError(
+            f"The files of {stored.uri} aren't at {stored.location}. Restore them, or tune the model again."
+        )
+    is_ours = (folder / flavor.PROVENANCE_FILE).exists() or (
+        folder / flavor.COMPILED / MANIFEST_FILE
+    ).exists()
+    if needs_library and not is_ours:
+        raise InputError(
+            f"{stored.uri} isn't a model that tvmflow compiled. If it is an ONNX model, compile it: "
+            f"tvmflow tune {shlex.quote(stored.uri)}"
+        )
+    return folder
+
+
+def _logged(client: MlflowClient, model_id: str) -> Stored:
+    try:
+        logged = client.get_logged_model(model_id)
+    except MlflowException as error:
+        if error.error_code in registry.NOT_FOUND:
+            raise InputError(f"The store has no model {model_id}. Check MLFLOW_TRACKING_URI.") from None
+        raise
+    if key := logged.tags.get(tags.RELEASE):
+        for found in client.search_model_versions(f"tags.`{tags.RELEASE}` = '{key}'"):
+            return stored_version(client, registry.find(client, found.name, found.version))
+    return Stored(f"models:/{model_id}", logged.artifact_location, model_id=model_id)
+
+
+def _model_of_run(client: MlflowClient, run_id: str, name: str | None) -> str:
+    run = get_run(client, run_id)
+    if run is None:
+        raise InputError(f"The store has no run {run_id}. Check MLFLOW_TRACKING_URI.")
+    logged = [
+        client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ())
+    ]
+    named = [one for one in logged if name in (None, one.name)]
+    if not named:
+        held = ", ".join(one.name for one in logged) or "none"
+        raise InputError(f"The run {run_id} has no model {name or 'at all'}. Its models: {held}.")
+    return str(max(named, key=lambda one: one.creation_timestamp).model_id)

@@ -1,0 +1,51 @@
+"""One version of a name decides its aliases at a time, on whichever machines their runs end.
+
+MLflow can't set an alias conditionally, but it does hand out version numbers atomically. Those are the
+tickets: a version is created with a claim, and waits until no earlier version has one.
+"""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from tvmflow.tracking import registry
+from tvmflow.tracking import registry_tags as tags
+
+LONGEST_TURN = 300
+"""Seconds after which a claim is taken for that of a run that died."""
+
+
+def claim() -> dict[str, str]:
+    return {tags.CLAIM: json.dumps({"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()})}
+
+
+@contextmanager
+def turn_of(client: MlflowClient, version: registry.Version) -> Iterator[None]:
+    registry.set_tags(client, version, claim())
+    try:
+        deadline = time.monotonic() + LONGEST_TURN
+        while time.monotonic() < deadline and any(
+            other.number < version.number and _is_deciding(other)
+            for other in registry.versions(client, version.name)
+        ):
+            time.sleep(0.5)
+        yield
+    finally:
+        with suppress(MlflowException):
+            client.delete_model_version_tag(version.name, str(version.number), tags.CLAIM)
+
+
+def _is_deciding(version: registry.Version) -> bool:
+    if tags.CLAIM not in version.tags:
+        return False
+    held = json.loads(version.tags[tags.CLAIM])
+    if held["host"] == socket.gethostname() and not psutil.pid_exists(held["pid"]):
+        return False
+    return bool(time.time() - held["time"] < LONGEST_TURN)

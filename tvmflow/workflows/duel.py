@@ -1,0 +1,39 @@
+"""Timing a compiled model against a registered version."""
+
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import Compiled, Given, TimeModel
+from tvmflow.domain.outcome import Timing
+from tvmflow.errors import MachineError
+from tvmflow.execution.executor import Executor
+from tvmflow.tracking import flavor
+from tvmflow.tracking.registry import Version
+from tvmflow.tracking.registry_download import fetched, stored_version
+from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.faults import result_of
+
+
+def time_against(
+    executor: Executor,
+    compiled: Compiled,
+    model: ModelFiles | Given,
+    environment: Environment,
+    rival: Version,
+) -> Timing:
+    if problem := rival.mismatch():
+        raise MachineError(problem)
+    if rival.needs["kind"] != environment.kind:
+        raise MachineError("it runs on another kind of device")
+    with reaching_store() as client:
+        stored = stored_version(client, rival)
+    with fetched(stored, flavor.COMPILED, flavor.PROVENANCE_FILE) as folder:
+        library = flavor.read_provenance(folder).library
+        if library.inputs != compiled.library.inputs:
+            raise MachineError("it takes other inputs")
+        job = TimeModel(
+            compiled=compiled,
+            model=model,
+            environment=environment,
+            rival=Compiled(folder / flavor.COMPILED, library),
+        )
+        return result_of(executor.run(job), "The timing")

@@ -1,0 +1,45 @@
+"""Check and time a finished library, outside a tuning run."""
+
+from pathlib import Path
+
+from tvmflow.domain.failure import Fault
+from tvmflow.domain.jobs import DescribeTarget
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
+from tvmflow.domain.outcome import OutputCheck, Verification
+from tvmflow.domain.provenance import Provenance
+from tvmflow.execution.executor import Executor
+from tvmflow.workflows.faults import result_of
+
+OWN_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGILL")
+
+
+def with_evidence(
+    executor: Executor, provenance: Provenance, compiled_folder: Path, model: ModelFiles | Given
+) -> Provenance:
+    """Return the provenance with this machine's check and, if that passed, its timing."""
+    built = provenance.environment
+    described = executor.submit(DescribeTarget(target=built.target, threads=built.threads, measure="local"))
+    compiled = Compiled(compiled_folder, provenance.library)
+    checked = executor.run(CheckModel(compiled=compiled, model=model, environment=built))
+    if isinstance(checked, Fault) and checked.signal in OWN_CRASHES:
+        checked = _crashed(provenance, model, checked.signal)
+    verification = result_of(checked, "The check")
+    timing = None
+    if verification.passed:
+        timing = result_of(
+            executor.run(TimeModel(compiled=compiled, model=model, environment=built)), "The timing"
+        )
+    here = built.model_copy(update={"device": result_of(described.result(), "Naming the device").device})
+    return provenance.model_copy(update={"environment": here, "verification": verification, "timing": timing})
+
+
+def _crashed(provenance: Provenance, model: ModelFiles | Given, signal: str | None) -> Verification:
+    problem = f"the process that computed it died of {signal}"
+    return Verification(
+        reference="given" if isinstance(model, Given) else "unscheduled" if model.function else "onnxruntime",
+        outputs=tuple(
+            OutputCheck(name=spec.name, agrees=False, error=None, problem=problem)
+            for spec in provenance.library.outputs
+        ),
+    )

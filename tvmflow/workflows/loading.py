@@ -1,0 +1,35 @@
+"""`tvmflow.load_model`."""
+
+import os
+from pathlib import Path
+
+from tvmflow import runtime
+from tvmflow.errors import MachineError
+from tvmflow.runtime.manifest import MANIFEST_FILE
+
+
+def load_model(model_uri: str | os.PathLike[str], *, threads: int | None = None) -> runtime.CompiledModel:
+    """Load a compiled model, which is called with a dict of arrays by name, or one array, and returns a dict.
+
+    `models:/NAME/3` and `models:/NAME@ALIAS` mean exactly that version. `NAME` and `NAME@ALIAS` mean the
+    weights of the alias, `champion` by default, in the fastest verified build that this machine can run.
+    A logged model's address, or a folder that was saved or exported, works too.
+
+    `threads` replaces the count that the model was tuned for. Loading a model runs its code.
+    Raises MachineError, before any of that code runs, if the model is damaged or can't run here.
+    """
+    address = os.fspath(model_uri)
+    try:
+        given = Path(address).expanduser()
+        for folder in (given, given / "compiled"):
+            if os.path.isfile(folder / MANIFEST_FILE):  # noqa: PTH113 (Path.is_file raises for long names)
+                return runtime.load(folder, threads=threads, address=address)
+        # Only now, since a folder needs no MLflow, which takes seconds to import.
+        from tvmflow.tracking.flavor import COMPILED
+        from tvmflow.tracking.registry_download import fetched, locate
+
+        stored = locate(address, any_build=True)
+        with fetched(stored, COMPILED) as folder:
+            return runtime.load(folder / COMPILED, threads=threads, address=stored.uri)
+    except runtime.IncompatibleModelError as error:
+        raise MachineError(str(error)) from None

@@ -1,0 +1,33 @@
+"""`tvmflow promote`: point an alias at a version."""
+
+import shlex
+
+from tvmflow.errors import InputError
+from tvmflow.tracking import registry
+from tvmflow.tracking import registry_tags as tags
+from tvmflow.tracking.registry_download import locate
+from tvmflow.tracking.store import reaching_store
+
+
+def promote(address: str, alias: str = registry.CHAMPION, allow_unverified: bool = False) -> str:
+    """Return a sentence that says what changed."""
+    version = locate(address).version
+    if version is None:
+        raise InputError(f"{address} isn't a registered version, so it can't have an alias.")
+    if version.state == tags.FAILED:
+        raise InputError(
+            f"{version.uri} failed its check, so it can't be promoted. Rebuild it, or tune again."
+        )
+    if version.state != tags.VERIFIED and not allow_unverified:
+        raise InputError(
+            f"{version.uri} is unverified. Check it on its device: "
+            f"tvmflow verify {shlex.quote(version.uri)}\n"
+            "To promote it as it is, add --unverified."
+        )
+    with reaching_store() as client:
+        before = registry.holder(client, version.name, alias)
+        client.set_registered_model_alias(version.name, alias, str(version.number))
+    sentence = f"{version.name}@{alias} is now version {version.number}"
+    if before and before.number != version.number:
+        sentence += f"; it was version {before.number}"
+    return sentence + (". Its weights are seeded, not trained." if version.weights == "seeded" else ".")

@@ -1,0 +1,46 @@
+"""`tvmflow rebuild`: a new version from a stored model's own source and records."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tvmflow.config.merge import settings_from
+from tvmflow.domain.provenance import Provenance
+from tvmflow.domain.summary import Summary
+from tvmflow.errors import InputError
+from tvmflow.tracking import flavor, registry
+from tvmflow.tracking import registry_tags as tags
+from tvmflow.tracking.registry_download import fetched, locate
+from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.stored_source import source_options
+from tvmflow.workflows.tune import run_tuning
+
+
+def rebuild(address: str, options: Mapping[str, object], observer: Observer) -> Summary:
+    """Run `tune` with these options on the stored source. Without `time` or `trials` there is no search."""
+    observer.preparing("Fetching the model")
+    stored = locate(address)
+    with fetched(stored, flavor.PROVENANCE_FILE, flavor.SOURCE, flavor.RECORDS) as folder:
+        provenance = flavor.read_provenance(folder)
+        if provenance.source is None:
+            raise InputError(
+                f"{stored.uri} was built by its author's own script, so it holds no source. "
+                "Run that script for the new target."
+            )
+        given = {name: value for name, value in options.items() if value is not None}
+        name = stored.version.name if stored.version else provenance.name
+        settings = settings_from(_defaults(provenance, folder, given) | {"name": name} | given)
+        summary = run_tuning(settings, observer, origin=provenance.model)
+    if summary.model_uri and (version := locate(summary.model_uri).version):
+        with reaching_store() as client:
+            registry.set_tags(client, version, {tags.REBUILT_FROM: stored.uri})
+    return summary
+
+
+def _defaults(provenance: Provenance, folder: Path, given: Mapping[str, object]) -> dict[str, object]:
+    defaults: dict[str, object] = {**provenance.settings, **source_options(provenance, folder)}
+    if provenance.library.kernels_with_record:
+        defaults["records"] = str(folder / flavor.RECORDS)
+    if not given.keys() & {"time", "trials"}:
+        defaults["trials"] = 0
+    return defaults

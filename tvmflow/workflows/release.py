@@ -1,0 +1,88 @@
+"""The last stage of a run: log and register what the tuner left, and settle the aliases."""
+
+import functools
+import hashlib
+from contextlib import ExitStack
+from pathlib import Path
+
+from tvmflow.config.secrets import redact
+from tvmflow.config.settings import Settings
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import Compiled
+from tvmflow.domain.outcome import Registration
+from tvmflow.domain.provenance import Provenance
+from tvmflow.execution.executor import Executor
+from tvmflow.execution.local import LocalExecutor
+from tvmflow.journal import events
+from tvmflow.journal.file import Journal
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
+from tvmflow.journal.state import RunState
+from tvmflow.tracking import flavor, registry, registry_upload, reuse
+from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.duel import time_against
+from tvmflow.workflows.promotion import Contest
+
+
+def release(
+    journal: Journal, executor: Executor | None, folder: RunFolder, model: ModelFiles, settings: Settings
+) -> Registration | None:
+    """Return None when there is no model, or it failed its check. Repeating this adds nothing."""
+    state = journal.state
+    provenance = _provenance(state, model, settings)
+    if state.start is None or provenance is None or (provenance.verification and not provenance.verified):
+        return None
+    if state.registration:
+        return state.registration
+    journal.append(events.StageEntered(stage="register"))
+    for caveat in provenance.verification.caveats if provenance.verification else ():
+        journal.append(events.Noticed(text=caveat))
+
+    package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model))
+    # Not the library's checksum: a resumed run may link the same kernels into other bytes.
+    schedules = [(record.workload, record.trace) for record in best_records(state)]
+    key = hashlib.sha256(repr((state.start.run_id, state.graph, schedules)).encode()).hexdigest()[:32]
+    with ExitStack() as stack, reaching_store() as client:
+        model_id = registry_upload.log(client, package, state.start.run_id, key, "model", step=state.trials)
+        if settings.registers:
+            executor = executor or stack.enter_context(LocalExecutor(threads=provenance.environment.threads))
+            compiled = Compiled(folder.compiled, provenance.library)
+            duel = functools.partial(time_against, executor, compiled, model, provenance.environment)
+            version = registry_upload.register(client, provenance, model_id, key)
+            registration = Contest(version, duel, settings.alias, settings.fail_if_slower).settle(client)
+        else:
+            registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
+    journal.append(events.ModelLogged(registration=registration))
+    return registration
+
+
+def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Provenance | None:
+    if state.start is None or state.start.environment is None or state.library is None:
+        return None
+    info = state.start.model
+    return Provenance(
+        name=registry.registered_name(settings.name or info.name),
+        model=info.model_copy(update={"source": redact(info.source)}),
+        environment=state.start.environment,
+        library=state.library,
+        verification=state.verification,
+        timing=state.timing,
+        source=model.source.name,
+        function=model.function,
+        settings={"space": settings.space, "layout": settings.layout},
+    )
+
+
+def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles) -> dict[str, Path]:
+    """Return what compiling again needs. The repaired model is left out, since the source gives it."""
+    sources = [model.source]
+    if not model.function:
+        # Very large models keep their weights in a file beside the graph.
+        sources += [path for path in model.source.parent.iterdir() if path.name.startswith(model.source.name)]
+    files = {f"{flavor.SOURCE}/{path.name}": path for path in sources}
+    if model.samples:
+        files[flavor.SAMPLES_FILE] = model.samples
+    reusable = folder.compiled / Path(reuse.ARTIFACT).name
+    reusable.write_text(reuse.Reusable.of(state).model_dump_json(), encoding="utf-8")
+    records = (reusable, folder.records / WORKLOAD_FILE, folder.records / RECORD_FILE)
+    return files | {f"{flavor.RECORDS}/{path.name}": path for path in records if path.exists()}

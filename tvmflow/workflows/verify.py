@@ -1,0 +1,111 @@
+"""`tvmflow verify`: check and time a stored model on this machine, and mark it."""
+
+import functools
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from tvmflow import models
+from tvmflow.config.settings import Settings
+from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import Compiled, Given
+from tvmflow.domain.outcome import OutputCheck
+from tvmflow.domain.provenance import Provenance
+from tvmflow.errors import InputError, MachineError
+from tvmflow.execution.local import LocalExecutor
+from tvmflow.journal.summary import milliseconds
+from tvmflow.runtime import IncompatibleModelError, guard
+from tvmflow.tracking import flavor, registry
+from tvmflow.tracking import registry_tags as tags
+from tvmflow.tracking.registry_download import Stored, fetched, locate
+from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.duel import time_against
+from tvmflow.workflows.evidence import with_evidence
+from tvmflow.workflows.housekeeping import temporary_folder
+from tvmflow.workflows.promotion import Contest
+from tvmflow.workflows.stored_source import source_options
+
+
+class Verified(Frozen):
+    """What `verify --json` prints."""
+
+    format_version: int = 1
+    model_uri: str
+    verified: bool
+    weights: str
+    reference: str
+    device: str | None
+    latency_ms: float | None
+    reference_latency_ms: float | None
+    speedup: float | None
+    outputs: tuple[OutputCheck, ...]
+    notices: tuple[str, ...]
+
+
+def verify(address: str) -> Verified:
+    stored = locate(address, any_build=True)
+    with fetched(stored) as folder, temporary_folder() as temporary:
+        before = flavor.read_provenance(folder)
+        try:
+            guard.check(flavor.manifest_of(before), folder / flavor.COMPILED, stored.uri)
+        except IncompatibleModelError as error:
+            raise MachineError(str(error)) from None
+        with LocalExecutor(threads=before.environment.threads, temporary=temporary) as executor:
+            model = _reference(before, folder, temporary)
+            after = with_evidence(executor, before, folder / flavor.COMPILED, model)
+            notes = []
+            if stored.version or stored.model_id:
+                with reaching_store() as client:
+                    _mark(client, stored, after)
+                    # Only a first proof bids for the alias: checking an old version mustn't undo a promotion.
+                    if stored.version and after.verified and stored.version.state != tags.VERIFIED:
+                        compiled = Compiled(folder / flavor.COMPILED, after.library)
+                        duel = functools.partial(time_against, executor, compiled, model, after.environment)
+                        marked = registry.find(client, stored.version.name, stored.version.number)
+                        notes.append(Contest(marked, duel).settle(client).alias_note or "")
+    return _outcome(stored, after, notes)
+
+
+def _reference(provenance: Provenance, folder: Path, temporary: Path) -> ModelFiles | Given:
+    if provenance.source:
+        return models.load(Settings.model_validate(source_options(provenance, folder))).save(
+            temporary / "model"
+        )
+    if not (folder / flavor.OUTPUTS_FILE).exists():
+        raise InputError(
+            "This model was saved with neither a source nor expected outputs, so there is nothing to check "
+            "it against. Save it again with expected_output."
+        )
+    return Given(folder / flavor.SAMPLES_FILE, folder / flavor.OUTPUTS_FILE)
+
+
+def _mark(client: MlflowClient, stored: Stored, provenance: Provenance) -> None:
+    values = tags.evidence_tags(provenance)
+    if stored.model_id:
+        client.set_logged_model_tags(stored.model_id, values)
+    if version := stored.version:
+        number = str(version.number)
+        for key in tags.TIMINGS & (version.tags.keys() - values.keys()):
+            client.delete_model_version_tag(version.name, number, key)
+        registry.set_tags(client, version, values)
+        client.update_model_version(
+            version.name, number, tags.with_new_evidence(version.description, provenance)
+        )
+
+
+def _outcome(stored: Stored, provenance: Provenance, notes: list[str]) -> Verified:
+    verification, timing = provenance.verification, provenance.timing
+    assert verification is not None
+    return Verified(
+        model_uri=stored.uri,
+        verified=verification.passed,
+        weights=provenance.model.weights,
+        reference=verification.reference,
+        device=provenance.environment.device,
+        latency_ms=milliseconds(timing.seconds if timing else None),
+        reference_latency_ms=milliseconds(timing.reference_seconds if timing else None),
+        speedup=timing.speedup if timing else None,
+        outputs=verification.outputs,
+        notices=(*verification.problems, *verification.caveats, *notes),
+    )
