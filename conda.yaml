@@ -8,3 +8,4 @@ dependencies:
   - pip
   - pip:
       - -r requirements.txt
+      - -e .

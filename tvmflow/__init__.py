@@ -8,17 +8,33 @@ from tvmflow.errors import InputError, MachineError, TvmflowError
 
 if TYPE_CHECKING:
     from tvmflow.domain.summary import Summary
+    from tvmflow.workflows.compare import compare
     from tvmflow.workflows.loading import load_model
     from tvmflow.workflows.resume import resume
+    from tvmflow.workflows.saving import log_model, save_model
     from tvmflow.workflows.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MachineError", "Summary", "TvmflowError", "load_model", "resume", "tune"]
+__all__ = [
+    "InputError",
+    "MachineError",
+    "Summary",
+    "TvmflowError",
+    "compare",
+    "load_model",
+    "log_model",
+    "resume",
+    "save_model",
+    "tune",
+]
 
 # Loaded on first use, since TVM and MLflow each take seconds to import.
 _MODULES = {
     "Summary": "domain.summary",
     "load_model": "workflows.loading",
+    "log_model": "workflows.saving",
+    "save_model": "workflows.saving",
+    "compare": "workflows.compare",
     "resume": "workflows.resume",
     "tune": "workflows.tune",
 }

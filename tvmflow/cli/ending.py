@@ -16,8 +16,6 @@ def ending_lines(state: RunState) -> list[str]:
         lines.append(f"  {failure.task} ({failure.outcome}): {failure.cause}{remedy}")
     if more := len(summary.failures[MOST_FAILURES:]):
         lines.append(f"  The run's report has {text.count(more, 'more failure')}.")
-    if state.registration and state.registration.alias_note:
-        lines.append(state.registration.alias_note)
     lines += [f"Note: {notice}" for notice in summary.notices]
     if situation := verdict.situation(state):
         lines.append(situation)

@@ -42,7 +42,7 @@ def resume(
     """Continue an interrupted run, or give a finished one more time."""
     from tvmflow.workflows.resume import resume_run
 
-    _watch(lambda observer: resume_run(run, time, observer), as_json)
+    watch(lambda observer: resume_run(run, time, observer), as_json)
 
 
 def doctor(
@@ -84,10 +84,11 @@ def _tune(options: dict[str, object], as_json: bool, *folders: Path) -> None:
     from tvmflow.workflows.tune import run_tuning
 
     settings = settings_from(options, folders)
-    _watch(lambda observer: run_tuning(settings, observer), as_json)
+    watch(lambda observer: run_tuning(settings, observer), as_json)
 
 
-def _watch(work: "Callable[[Observer], Summary]", as_json: bool) -> None:
+def watch(work: "Callable[[Observer], Summary]", as_json: bool) -> None:
+    """Show a run's progress and its summary, and exit with its status."""
     from tvmflow.cli.ending import ending_lines
     from tvmflow.cli.progress import Progress
 

@@ -52,12 +52,12 @@ def _layout(value: object) -> str:
 
 def _model_name(value: object) -> str:
     name = values.text(value)
-    if re.search(r"[/\\:@]", name) or name in (".", ".."):
-        raise InputError(f"can't be {name!r}: a model's address has no room for / \\ : or @ in its name.")
+    if re.search(r'[/\\:@?#"]', name) or name in (".", ".."):
+        raise InputError(f"can't be {name!r}: a model's address has no room for any of / \\ : @ ? # \".")
     return name
 
 
-def _alias(value: object) -> str:
+def alias_name(value: object) -> str:
     alias = values.text(value).removeprefix("@")
     if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias.lower()):
         raise InputError(
@@ -96,7 +96,7 @@ OPTIONS = (
     Option("reuse", None, values.flag, "Start from the records and remedies of earlier runs in the store."),
     Option("name", "NAME", _model_name, "The registered model's name. Default: the model's own."),
     Option("register", None, values.flag, "Register the model. With --no-register it is only logged."),
-    Option("alias", "ALIAS", _alias, "Give this alias to the new version, if it is verified."),
+    Option("alias", "ALIAS", alias_name, "Give this alias to the new version, if it is verified."),
     Option("fail_if_slower", "5%", values.fraction, "Fail if this much slower than the alias's holder."),
     Option("threads", "N", values.whole_number(1, MAX_THREADS), "Threads of the model. Default: all cores."),
     Option("seed", "N", values.whole_number(0, 2**31 - 1), "Seeds the search and the sample inputs."),

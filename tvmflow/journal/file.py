@@ -25,6 +25,8 @@ class Reader:
         self.offset = 0
         """Where the last whole line ends."""
         self.damaged_lines = 0
+        self._check: RunState | None = None
+        """After a damaged line, a fold that finds the entries that make no sense without it."""
 
     def new_entries(self) -> Iterator[Entry]:
         """Yield the entries added since the last call. A line without its end isn't written yet."""
@@ -33,9 +35,14 @@ class Reader:
             for line in file:
                 if not line.endswith(b"\n"):
                     return
+                entry = self._parse(line)
+                if entry is None and self._check is None:
+                    self._check = self._fold_so_far()
                 self.offset += len(line)
-                if entry := self._parse(line):
+                if entry and self._applies(entry):
                     yield entry
+                else:
+                    self.damaged_lines += 1
 
     def _parse(self, line: bytes) -> Entry | None:
         try:
@@ -44,8 +51,19 @@ class Reader:
             entry = None
         if (entry.version if entry else _stated_version(line)) > FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a newer tvmflow. Upgrade tvmflow to read it.")
-        self.damaged_lines += entry is None
         return entry
+
+    def _fold_so_far(self) -> RunState:
+        with self.path.open("rb") as file:
+            return RunState.of(map(Entry.model_validate_json, file.read(self.offset).splitlines()))
+
+    def _applies(self, entry: Entry) -> bool:
+        try:
+            if self._check:
+                self._check.apply(entry)
+        except (LookupError, StopIteration):
+            return False
+        return True
 
 
 def _stated_version(line: bytes) -> int:

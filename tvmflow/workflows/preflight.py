@@ -4,21 +4,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from tvmflow.config.settings import Settings
 from tvmflow.domain.environment import Environment
-from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import DescribeTarget, Finding, Lane, Probe
-from tvmflow.errors import InputError, MachineError
+from tvmflow.errors import MachineError
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.journal.folder import home
+from tvmflow.workflows.faults import result_of
 from tvmflow.workflows.housekeeping import temporary_folder, tidy
 
 LEAST_FREE_BYTES = 32 * 2**20
 COMFORTABLE_FREE_BYTES = 2**30
-
-Result = TypeVar("Result")
 
 
 class Preflight:
@@ -31,13 +28,13 @@ class Preflight:
         self._described = executor.submit(job)
 
     def environment(self) -> Environment:
-        return _expect(self._described.result(), "resolve the target")
+        return result_of(self._described.result(), "TVM's look-up of the target")
 
     def findings(self) -> list[Finding]:
         probe = self.executor.submit(Probe(environment=self.environment(), scratch=self._temporary))
         here = [_check_space(), _check_store()]
         try:
-            return [*_expect(probe.result(), "build and run a tiny kernel"), *here]
+            return [*result_of(probe.result(), "Building and running a tiny kernel"), *here]
         except MachineError as error:
             return [Finding("kernel", "failed", str(error)), *here]
 
@@ -59,21 +56,6 @@ def start_preflight(settings: Settings) -> Iterator[Preflight]:
         LocalExecutor(threads=settings.threads, temporary=temporary) as pool,
     ):
         yield Preflight(pool, temporary, settings)
-
-
-def _expect(outcome: Result | Fault, purpose: str) -> Result:
-    if not isinstance(outcome, Fault):
-        return outcome
-    if outcome.exit_status == InputError.exit_status:
-        raise InputError(outcome.message)
-    error = MachineError(
-        outcome.message
-        if outcome.exit_status
-        else f"TVM failed to {purpose}: {outcome.message} Reinstall tvmflow's requirements in a fresh "
-        "virtual environment. --debug shows the details."
-    )
-    error.add_note(outcome.details)
-    raise error
 
 
 def _check_space() -> Finding:

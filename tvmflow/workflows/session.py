@@ -74,8 +74,10 @@ class Session:
         tuner.tune_model(
             journal, self.executor, self.folder, model, self.environment, settings, records, remedies
         )
+        registration = release(journal, self.executor, self.folder, model, settings)
         problem = tuner.problem(journal.state, settings)
-        release(journal, self.executor, self.folder, model, settings)
+        if registration and registration.gate_failed:
+            problem = problem or "The new version is slower than --fail-if-slower allows."
         journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))
 
     def _notice(self, notices: Sequence[str]) -> None:

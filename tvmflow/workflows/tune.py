@@ -1,5 +1,6 @@
 """Tune a model: from settings to a registered version."""
 
+import dataclasses
 import platform
 from collections.abc import Sequence
 from importlib import metadata
@@ -32,8 +33,13 @@ def tune(model: str | PathLike[str] | None = None, **options: object) -> Summary
 
 
 def run_tuning(
-    settings: Settings, observer: Observer, parent_run_id: str | None = None, run_name: str | None = None
+    settings: Settings,
+    observer: Observer,
+    parent_run_id: str | None = None,
+    run_name: str | None = None,
+    origin: ModelInfo | None = None,
 ) -> Summary:
+    """`origin` is the identity of a stored model that is being built again."""
     # All that can be refused is refused before the run exists. The heavy imports come after the
     # workers have been started, so that both go on at once.
     with start_preflight(settings) as preflight:
@@ -42,6 +48,7 @@ def run_tuning(
 
         tuner.load_remedies(settings.remedies)
         model = models.load(settings)
+        model = dataclasses.replace(model, info=origin or model.info)
         observer.preparing("Checking this machine")
         warnings = preflight.require()
         environment = preflight.environment()
