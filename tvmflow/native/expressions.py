@@ -17,6 +17,21 @@ def is_branch(expr: tirx.Expr) -> bool:
     return isinstance(expr, tvm.ir.Call) and str(getattr(expr.op, "name", "")).endswith(".if_then_else")
 
 
+def is_tensor_load(expr: tirx.Expr) -> bool:
+    """In a TE formula, a load is a call whose arguments are the tensor and the indices."""
+    return isinstance(expr, tvm.ir.Call) and getattr(expr.op, "name", "") == "te.tensor_load"
+
+
+def calls_in(root: tvm_ffi.Object) -> list[tvm.ir.Call]:
+    calls: list[tvm.ir.Call] = []
+    tvm_ffi.structural_walk(root, (tvm.ir.Call, calls.append))
+    return calls
+
+
+def tensor_loads_in(root: tvm_ffi.Object) -> list[tvm.ir.Call]:
+    return [call for call in calls_in(root) if is_tensor_load(call)]
+
+
 def loads_in(root: tvm_ffi.Object) -> list[tvm.ir.TensorLoad]:
     loads: list[tvm.ir.TensorLoad] = []
     tvm_ffi.structural_walk(root, (tvm.ir.TensorLoad, loads.append))

@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from tvmflow.native.expressions import analyzer_over, is_branch, loads_in, substitute, variables_in
+from tvmflow.native.expressions import analyzer_over, calls_in, is_branch, loads_in, substitute, variables_in
 
 MOST_UNROLLED_VECTORS = 32
 
@@ -50,20 +50,27 @@ class Stage:
         return [load for load in loads_in(self.block.body.value) if load.source.same_as(other.buffer)]
 
     def conditions(self) -> list[tirx.Expr]:
-        calls: list[tvm.ir.Call] = []
-        tvm_ffi.structural_walk(self.block.body.value, (tvm.ir.Call, calls.append))
-        return [call.args[0] for call in calls if is_branch(call)]
+        return [call.args[0] for call in calls_in(self.block.body.value) if is_branch(call)]
 
     def branches_within(self, lanes: int) -> bool:
         """Say whether the lanes of one vector along the last axis can take different branches."""
+        return self._branches_on(lanes)[1]
+
+    def interleaving(self) -> int | None:
+        """Return how many sources take turns along the last axis, as in a channel shuffle."""
+        periods = (period for period in (2, 3, 4) if self.shape[-1] % period == 0)
+        return next((period for period in periods if self._branches_on(period) == (False, True)), None)
+
+    def _branches_on(self, lanes: int) -> tuple[bool, bool]:
+        """Cut the last axis into vectors, and say whether branches depend on the vector, and on the lane."""
         last = self.axes[-1]
         vector, lane = tirx.Var("vector", last.ty), tirx.Var("lane", last.ty)
         extents = [*zip(self.axes, self.shape, strict=True), (vector, self.shape[-1] // lanes), (lane, lanes)]
         analyzer = analyzer_over(extents)
-        return any(
-            lane in variables_in(analyzer.simplify(substitute(condition, {last: vector * lanes + lane})))
-            for condition in self.conditions()
-        )
+        used: set[tirx.Var] = set()
+        for condition in self.conditions():
+            used |= variables_in(analyzer.simplify(substitute(condition, {last: vector * lanes + lane})))
+        return vector in used, lane in used
 
 
 def find_stages(schedule: s_tir.Schedule) -> list[Stage] | None:
@@ -162,6 +169,11 @@ def vectorise(schedule: s_tir.Schedule, stage: Stage, widest: int) -> list[LoopR
     length = extent(schedule, spatial[-1])
     lanes = vector_lanes(stage, length, widest)
     if lanes == 1:
+        # LLVM's own vectoriser takes the loop, and can interleave once each source has its own statement.
+        if not reduced and length == stage.shape[-1] and (period := stage.interleaving()):
+            turns, sources = schedule.split(spatial[-1], [None, period])
+            schedule.unroll(sources)
+            return [*spatial[:-1], turns]
         return list(spatial)
     vectors, inner = schedule.split(spatial[-1], [None, lanes])
     if reduced:

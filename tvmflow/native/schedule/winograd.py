@@ -37,11 +37,16 @@ class Winograd(Template):
         self.lanes = math.gcd(columns, self.unit.lanes)
         self.vectors = columns // self.lanes
         self.weight_bytes = 4 * points**2 * columns * self.core.reduce_shape[0]
+        self.streams = self.weight_bytes > 2 * CACHED_WEIGHT_BYTES
         self.tile_bytes = 4 * points**2 * (columns + self.data.shape[-1])
 
     def knobs(self) -> Knobs:
         spare = self.core.shape[2] - self.across
-        tiles = rank_tiles(self.across, spare, self.vectors, self.unit, shares_loads=True)
+        # Threads that each fetch a part of large weights beat threads that each fetch them all.
+        sharing = self.threads if self.streams and self.down * self.across < 64 else 1
+        tiles = rank_tiles(
+            self.across, spare, self.vectors, self.unit, shares_loads=True, column_threads=sharing
+        )
         return {
             "tile": tuple(map(str, tiles[:4])),
             "blocks": self._blocks(tiles[0]),
@@ -52,13 +57,12 @@ class Winograd(Template):
         """Return ways to cut the work, as strips x spans x column groups."""
         row_tiles = math.ceil(self.across / tile.rows)
         tiles = self.down * row_tiles * tile.rows
-        streams = self.weight_bytes > 2 * CACHED_WEIGHT_BYTES
 
         def cost(strips: int, spans: int, groups: int) -> float:
             per_block = tiles / strips / spans
             # Weights that don't stay cached are fetched again for each block.
-            fetching = (8 if streams else 0.3) / per_block
-            crowding = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES)) / 25
+            fetching = (4 if self.streams else 0.3) / per_block
+            crowding = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES)) / 12
             repeating = (groups - 1) * 8 / self.vectors / self.lanes
             return (1 + fetching + crowding + repeating) / balance(
                 self.batch * strips * spans * groups, self.threads

@@ -14,7 +14,7 @@ from tvmflow.domain.task import Task, Variant
 from tvmflow.native.graph.constants import Array
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.tiled.anchors import DIRECT, Algorithm, algorithms
-from tvmflow.native.graph.tiled.contiguity import contiguous_axis
+from tvmflow.native.graph.tiled.contiguity import contiguous_run
 from tvmflow.native.graph.tiled.fusion import fuse
 from tvmflow.native.graph.tiled.kernel import Context, Kernel
 from tvmflow.native.graph.tiled.naming import task_key
@@ -110,8 +110,9 @@ class Assembler:
     def _natural_storage(self, node: Map) -> Storage:
         if len(node.shape) < 2:
             return Storage.plain(node.shape)
-        last = contiguous_axis(node, self._context)
-        return Storage.ending_in(node.shape, [last], self._context.unit if node.dtype == "float32" else None)
+        run = contiguous_run(node, self._context)
+        fills_vectors = run.is_dense and node.dtype == "float32"
+        return Storage.ending_in(node.shape, [run.axis], self._context.unit if fills_vectors else None)
 
     def _emit_opaque(self, node: Opaque) -> None:
         arguments = [self._plain(source) for source in node.inputs]

@@ -1,37 +1,54 @@
 """Along which axis a tensor is cheapest to read, through whatever is inlined into it."""
 
 import math
+from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
 
-from tvmflow.native.expressions import index, loads_in, substitute, variables_in
+from tvmflow.native.expressions import index, substitute, tensor_loads_in
 from tvmflow.native.graph.tiled.kernel import Context, Kernel
 from tvmflow.native.graph.tiled.nodes import Map, Node
 
 
+@dataclass(frozen=True)
+class Run:
+    axis: int
+    is_dense: bool
+    """Each step along it is one step in memory, so that it can be read as vectors."""
+
+
 def contiguous_axis(node: Node, context: Context) -> int:
-    """Return the axis whose neighbours lie side by side in the largest stored tensor behind a node."""
+    return contiguous_run(node, context).axis
+
+
+def contiguous_run(node: Node, context: Context) -> Run:
+    """Find the axis whose neighbours lie closest together in the largest stored tensor behind a node."""
     last = len(node.shape) - 1
     if node in context.storages:
-        return context.storages[node].order[-1]
-    if not isinstance(node, Map):
-        return last
+        return Run(context.storages[node].order[-1], True)
     axes = [tirx.Var(f"axis{number}", "int64") for number in range(last + 1)]
-    loads = loads_in(Kernel(context).evaluate(node, axes))
-    loads = [load for load in loads if load.source.op.name == "data" and load.indices]
+    loads = tensor_loads_in(Kernel(context).evaluate(node, axes)) if isinstance(node, Map) else []
+    loads = [load for load in loads if load.args[0].op.name == "data" and len(load.args) > 1]
     if not loads:
-        return last
-    largest = max(loads, key=lambda load: math.prod(map(int, load.source.shape)))
-    innermost = tvm.sym.Analyzer().simplify(largest.indices[-1])
+        return Run(last, True)
+    tensor, *indices = max(loads, key=lambda load: math.prod(map(int, load.args[0].shape))).args
+    offset = index(0)
+    for place, extent in zip(indices, tensor.shape, strict=True):
+        offset = offset * extent + place.astype("int64")
+    analyzer = tvm.sym.Analyzer()
 
-    def at(step: int | None) -> tirx.Expr:
-        position = {axis: index(int(number == step)) for number, axis in enumerate(axes)}
-        return tvm.sym.Analyzer().simplify(substitute(innermost, position))
+    def moved(number: int, steps: int) -> tirx.Expr:
+        return substitute(offset, {axis: index(steps * (n == number)) for n, axis in enumerate(axes)})
 
-    used = variables_in(innermost)
-    moving = [number for number, axis in enumerate(axes) if axis in used and node.shape[number] > 1]
-    origin = at(None)
-    steps = {number: tvm.sym.Analyzer().simplify(at(number) - origin) for number in moving}
-    known = {n: abs(step.value) for n, step in steps.items() if isinstance(step, tirx.IntImm) and step.value}
-    return min(known, key=lambda number: (known[number], -node.shape[number]), default=last)
+    def stride(number: int) -> float:
+        # Two steps, since one may not move at all, as in an upsampling or an interleaving.
+        steps = min(2, node.shape[number] - 1)
+        distance = analyzer.simplify(moved(number, steps) - moved(number, 0))
+        return (
+            abs(distance.value) / steps if isinstance(distance, tirx.IntImm) and distance.value else math.inf
+        )
+
+    strides = [stride(number) for number in range(last + 1)]
+    axis = min(reversed(range(last + 1)), key=strides.__getitem__)
+    return Run(axis, strides[axis] == 1)

@@ -8,8 +8,9 @@ import tvm_ffi
 from tvm import te, tirx
 
 from tvmflow.domain.plan import Layout
-from tvmflow.native.expressions import Index, analyzer_over, index, is_branch
+from tvmflow.native.expressions import Index, analyzer_over, index
 from tvmflow.native.graph.constants import Array
+from tvmflow.native.graph.tiled.bounds import in_bounds, with_clamped_tail
 from tvmflow.native.graph.tiled.fast_math import vectorisable
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Map, Node
 from tvmflow.native.graph.tiled.storage import Storage
@@ -80,7 +81,10 @@ class Kernel:
             reduced = [(axis.var, int(axis.dom.extent)) for axis in self._reduce_axes]
             value = formula(axes)
             analyzer = analyzer_over([*zip(axes, shape, strict=True), *reduced])
-            return vectorisable(_in_bounds(value, analyzer))
+            if isinstance(value, tirx.Reduce) or not axes or shape[-1] <= self.unit.lanes:
+                return vectorisable(in_bounds(value, analyzer))
+            tail = (shape[-1] - 1) // self.unit.lanes * self.unit.lanes
+            return vectorisable(with_clamped_tail(value, analyzer, axes[-1] < tail))
 
         return te.compute([index(extent) for extent in shape], element, name=name)
 
@@ -134,31 +138,3 @@ class Kernel:
         self.arguments.append(argument)
         self._parameters.append(te.placeholder([index(extent) for extent in shape], dtype, name))
         return self._parameters[-1]
-
-
-def _in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
-    """Simplify the indices, and clamp any that might leave its tensor: spare lanes and rows read past ends."""
-
-    def load(original: tvm.ir.TensorLoad, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
-        places = []
-        for place, extent in zip(original.indices, original.source.shape, strict=True):
-            place = analyzer.simplify(mutator.mutate(place).astype("int64"))
-            bound = analyzer.const_int_bound(place)
-            if bound.max_value >= int(extent):
-                place = tirx.min(place, extent - 1)
-            places.append(tirx.max(place, index(0)) if bound.min_value < 0 else place)
-        return original.source(*places)
-
-    def branch(call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
-        if not is_branch(call):
-            return mutator.default_mutate(call)
-        condition = analyzer.simplify(mutator.mutate(call.args[0]))
-        if isinstance(condition, tirx.IntImm):
-            return mutator.mutate(call.args[1 if condition.value else 2])
-        opposite = analyzer.simplify(tirx.Not(condition))
-        with analyzer.constraint_scope(condition):
-            taken = mutator.mutate(call.args[1])
-        with analyzer.constraint_scope(opposite):
-            return tirx.if_then_else(condition, taken, mutator.mutate(call.args[2]))
-
-    return tvm_ffi.structural_mutate(expr, [(tvm.ir.TensorLoad, load), (tvm.ir.Call, branch)])
