@@ -8,7 +8,7 @@ import onnx
 
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.models.limits import check_input_sizes, shape_text
-from tvmflow.models.protos import fed_inputs
+from tvmflow.models.protos import fed_inputs, tensor_type
 
 Shape = tuple[int, ...]
 Axes = list[int | str]
@@ -49,16 +49,17 @@ def fix_input_shapes(graph: onnx.GraphProto, given: Mapping[str, Shape]) -> list
     fixed = {name: [1 if isinstance(a, str) else a for a in axes or ()] for name, axes in shapes.items()}
     check_input_sizes(list(fixed.values()))
     for name, value in inputs.items():
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, fixed[name]))
+        tensor = tensor_type(value)
+        tensor.CopyFrom(onnx.helper.make_tensor_type_proto(tensor.elem_type, fixed[name]).tensor_type)
     return notices
 
 
 def _axes(value: onnx.ValueInfoProto) -> Axes | None:
-    if not value.type.tensor_type.HasField("shape"):
+    if not tensor_type(value).HasField("shape"):
         return None
     return [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param.strip("?")
-        for dim in value.type.tensor_type.shape.dim
+        for dim in tensor_type(value).shape.dim
     ]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from pathlib import Path
 
 import onnx
@@ -16,6 +17,12 @@ from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.samples import complete_samples, given_shapes, name_samples
 from tvmflow.models.saved import LoadedModel, OnnxModel
 from tvmflow.models.sources import Found, find_onnx
+from tvmflow.models.input_uses import uses_of_inputs
+from tvmflow.models.limits import check_node_count
+from tvmflow.models.repair import prepare
+from tvmflow.models.source_model import fit_to_reference, tidy
+
+GPU_TARGET = re.compile(r"cuda|nvidia|opencl|metal|vulkan|rocm|webgpu|gpu", re.IGNORECASE)
 
 
 def load(settings: Settings) -> LoadedModel:
@@ -30,6 +37,7 @@ def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
     seeded = zoo.is_seeded(source)
     notices = [SEEDED_NOTICE] if seeded else []
 
+    check_node_count(len(source.graph.node))
     names = [value.name for value in fed_inputs(source.graph)]
     check_input_names(settings.input, names, "--input")
     arrays = name_samples(read_arrays(Path(settings.data)), names) if settings.data else {}
@@ -37,21 +45,25 @@ def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
 
-    prepared = onnx.shape_inference.infer_shapes(source, data_prop=True)
+    notices += tidy(source)
+    # On a GPU, 16-bit arithmetic is the reason for a 16-bit model.
+    repaired = prepare(source, widen_halves=not GPU_TARGET.search(settings.target))
+    prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
+    uses = uses_of_inputs(source.graph, repaired.shapes)
+    notices += repaired.notices + fit_to_reference(source, prepared)
 
     inputs = tuple(map(tensor_spec, fed_inputs(prepared.graph)))
-    parameters = _count_parameters(source.graph)
     info = ModelInfo(
         name=found.name,
         source=found.source,
-        sha256=_digest(source),
+        sha256=digest,
         weights="seeded" if seeded else "trained" if parameters else "none",
         inputs=inputs,
         outputs=tuple(map(tensor_spec, prepared.graph.output)),
         parameters=parameters,
         training_run_id=found.training_run_id,
     )
-    samples = complete_samples(prepared, inputs, arrays, settings.seed)
+    samples = complete_samples(inputs, arrays, uses, settings.seed)
     return OnnxModel(info, tuple(notices), samples, source, prepared)
 
 

@@ -3,9 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 
 from tvmflow.domain.model import TensorSpec
+from tvmflow.errors import InputError
+from tvmflow.models.arrays import Array
+from tvmflow.models.limits import check_tensor_size
+
+ONNX_DOMAINS = ("", "ai.onnx")
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -17,9 +23,17 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from all_nodes(attribute.g.node)
 
 
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """A node's attributes, with text as `str`."""
-    return {each.name: _decoded(onnx.helper.get_attribute_value(each)) for each in node.attribute}
+def qualified_name(domain: str, operator: str) -> str:
+    return operator if domain in ONNX_DOMAINS else f"{domain}.{operator}"
+
+
+def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
+    return next((entry.version for entry in imports if entry.domain in ONNX_DOMAINS), None)
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    """With text as `str`."""
+    return _decoded(onnx.helper.get_attribute_value(attribute))
 
 
 def _decoded(value: Any) -> Any:
@@ -35,20 +49,23 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def static_shape(kind: onnx.TypeProto) -> tuple[int, ...] | None:
-    if not kind.tensor_type.HasField("shape"):
-        return None
-    dims = kind.tensor_type.shape.dim
-    if all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims):
-        return tuple(dim.dim_value for dim in dims)
-    return None
+def dense(sparse: onnx.SparseTensorProto) -> Array:
+    values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+    check_tensor_size(sparse.values.name, sparse.dims)
+    array = np.zeros(sparse.dims, values.dtype)
+    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+    return array
 
 
-def dtype_name(element_type: int) -> str:
-    return onnx.helper.tensor_dtype_to_np_dtype(element_type).name
+def tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    """An optional input counts as the tensor that it holds: a compiled model always takes it."""
+    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    if not kind.tensor_type.elem_type:
+        raise InputError(f"The input {value.name!r} isn't a tensor. Export the model with tensors as inputs.")
+    return kind.tensor_type
 
 
 def tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
-    tensor = value.type.tensor_type
-    shape = tuple(dim.dim_value for dim in tensor.shape.dim)
-    return TensorSpec(name=value.name, shape=shape, dtype=dtype_name(tensor.elem_type))
+    tensor = tensor_type(value)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    return TensorSpec(name=value.name, shape=tuple(dim.dim_value for dim in tensor.shape.dim), dtype=dtype)

@@ -1,14 +1,15 @@
 """Sample inputs: the user's own, or generated ones."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 
 from tvmflow.domain.model import TensorSpec
 from tvmflow.errors import InputError
 from tvmflow.models.arrays import Array, Arrays
 from tvmflow.models.input_shapes import Shape, check_input_names
+from tvmflow.models.input_uses import Use
 from tvmflow.models.limits import shape_text
 
 
@@ -31,20 +32,23 @@ def given_shapes(shapes: Mapping[str, Shape], arrays: Arrays) -> dict[str, Shape
 
 
 def complete_samples(
-    model: onnx.ModelProto, inputs: Sequence[TensorSpec], given: Arrays, seed: int
+    inputs: Sequence[TensorSpec], given: Arrays, uses: Mapping[str, Sequence[Use]], seed: int
 ) -> Arrays:
-    """Return an array of the right type for each input."""
-    random = np.random.default_rng(abs(seed))
-    return {
-        spec.name: _as_declared(given[spec.name], spec) if spec.name in given else _generate(spec, random)
-        for spec in inputs
-    }
+    """Return a valid array of the right type for each input."""
+    random, samples = np.random.default_rng(abs(seed)), {}
+    for spec in inputs:
+        if spec.name in given:
+            samples[spec.name] = _as_declared(given[spec.name], spec)
+            _check_indices(spec.name, samples[spec.name], uses[spec.name])
+        else:
+            samples[spec.name] = np.asarray(_generate(spec, uses[spec.name], random), spec.dtype)
+    return samples
 
 
 def _as_declared(array: Array, spec: TensorSpec) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype, order="C")
-    if converted.dtype.kind == "f":
+    if "float" in spec.dtype:
         intact = np.array_equal(np.isfinite(converted), np.isfinite(array))
     else:
         intact = np.array_equal(converted, array)
@@ -56,7 +60,27 @@ def _as_declared(array: Array, spec: TensorSpec) -> Array:
     return converted
 
 
-def _generate(spec: TensorSpec, random: np.random.Generator) -> Array:
-    if np.dtype(spec.dtype).kind == "f":
-        return np.asarray(random.uniform(-1, 1, spec.shape), spec.dtype)
-    return np.asarray(random.integers(0, 2, spec.shape), spec.dtype)
+def _check_indices(name: str, array: Array, uses: Sequence[Use]) -> None:
+    for use in uses:
+        if use.is_index and array.size and not -use.high - 1 <= array.min() <= array.max() <= use.high:
+            raise InputError(
+                f"In --data, {name!r} has values from {array.min()} to {array.max()}, but the node {use.node!r} "
+                f"takes them as indices up to {use.high}. Check that the samples are for this model."
+            )
+
+
+def _generate(spec: TensorSpec, uses: Sequence[Use], random: np.random.Generator) -> Array:
+    low = max((use.low for use in uses), default=-math.inf)
+    high = min((use.high for use in uses), default=math.inf)
+    if "mask" in spec.name.lower() and high == math.inf and spec.shape:
+        # As for a padded sequence. Random masks could hide a whole row, or break a count of positions.
+        return np.broadcast_to(np.arange(spec.shape[-1]) < 0.75 * spec.shape[-1], spec.shape).copy()
+    if "float" in spec.dtype and high == math.inf:
+        return random.uniform(-1, 1, spec.shape) if low == -math.inf else low + random.random(spec.shape)
+    if spec.dtype in ("uint8", "int8"):
+        limits = np.iinfo(spec.dtype)
+        low, high = max(low, limits.min), min(high, limits.max)
+    # 0 and 1 are valid for nearly any use that wasn't recognised.
+    low = 0 if low == -math.inf else math.ceil(low)
+    high = low + 1 if high == math.inf or spec.dtype == "bool" else high
+    return random.integers(low, max(low, int(high)), spec.shape, endpoint=True)

@@ -1,0 +1,5 @@
+"""Turns a model with fixed input shapes into one that TVM imports correctly, or says why it can't be done."""
+
+from tvmflow.models.repair.prepare import Prepared, prepare
+
+__all__ = ["Prepared", "prepare"]

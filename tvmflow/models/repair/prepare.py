@@ -1,0 +1,116 @@
+"""Rewrite a whole model, and account for each repair and each node that is beyond repair."""
+
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from tvmflow.errors import InputError
+from tvmflow.models.protos import default_opset, fed_inputs, qualified_name, tensor_spec
+from tvmflow.models.repair.node import Node
+from tvmflow.models.repair.operators import CONSTANT_OPERANDS, check_computable, why_not
+from tvmflow.models.repair.order import names_read, needed_nodes
+from tvmflow.models.repair.rewriter import Rewriter, Scope
+from tvmflow.models.repair.tensor import Refusal, Tensor
+
+Findings = Mapping[str, Sequence[onnx.NodeProto]]
+"""The nodes of which each note, or each reason for refusal, is true."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: onnx.ModelProto
+    notices: list[str]
+    shapes: dict[str, tuple[int, ...]]
+    """Of the source's tensors, by name."""
+
+
+def prepare(source: onnx.ModelProto, widen_halves: bool = True) -> Prepared:
+    """The source's nodes must have names, and its inputs fixed shapes."""
+    graph = source.graph
+    rewriter = Rewriter(source.functions, widen_halves)
+    scope = Scope(ChainMap(), default_opset(source.opset_import) or onnx.defs.onnx_opset_version())
+    rewriter.add_weights(graph, scope)
+    inputs = {value.name: _input(rewriter, value) for value in fed_inputs(graph)}
+    scope.values.update({name: x if x.size else x.like(np.zeros(x.shape)) for name, x in inputs.items()})
+
+    nodes, read = needed_nodes(graph.node, [value.name for value in graph.output])
+    repairs = _run_nodes(rewriter, nodes, scope, read)
+    outputs = [(value.name, _output(value.name, scope)) for value in graph.output]
+    tensors = {name: value for name, value in scope.values.items() if isinstance(value, Tensor)}
+
+    notices = [note.format(nodes=_summary(repaired)) for note, repaired in repairs.items()]
+    if unused := [name for name in inputs if name not in read]:
+        notices.append(f"No output depends on {', '.join(map(repr, unused))}. Callers still have to pass it.")
+    model = rewriter.writer.model(graph.name, inputs, outputs, tensors)
+    return Prepared(model, notices, {name: tensor.shape for name, tensor in tensors.items()})
+
+
+def _input(rewriter: Rewriter, value: onnx.ValueInfoProto) -> Tensor:
+    spec = tensor_spec(value)
+    return _checked(f"input {spec.name!r}", Tensor(rewriter, spec.shape, np.dtype(spec.dtype)))
+
+
+def _output(name: str, scope: Scope) -> Tensor:
+    if name not in scope.values:
+        raise InputError(f"Nothing in the model produces its output {name!r}. Export it again.")
+    if not isinstance(value := scope.values[name], Tensor):
+        raise InputError(f"The output {name!r} isn't a tensor. Export the model with tensors as outputs.")
+    return _checked(f"output {name!r}", value)
+
+
+def _checked(what: str, tensor: Tensor) -> Tensor:
+    try:
+        check_computable(tensor.dtype)
+    except Refusal as refusal:
+        raise InputError(f"The {what} {refusal}") from None
+    return tensor
+
+
+def _run_nodes(rewriter: Rewriter, nodes: Sequence[onnx.NodeProto], scope: Scope, read: set[str]) -> Findings:
+    repairs, refusals = defaultdict(list), defaultdict(list)
+    unknown: set[str] = set()
+    for node in nodes:
+        rewriter.origin = node.name
+        try:
+            if unknown and not unknown.isdisjoint(names_read(node)):
+                unknown.update(filter(None, node.output))
+                _check_without_shapes(rewriter, node, scope)
+            elif note := rewriter.run_node(node, scope, read):
+                repairs[note].append(node)
+        except Refusal as refusal:
+            refusals[str(refusal)].append(node)
+            unknown.update(filter(None, node.output))
+    if refusals:
+        raise InputError(_refusal(refusals))
+    return repairs
+
+
+def _check_without_shapes(rewriter: Rewriter, proto: onnx.NodeProto, scope: Scope) -> None:
+    """Find what can be found about a node that follows a refused one, so that one message has it all."""
+    node = Node(rewriter, qualified_name(proto.domain, proto.op_type), [], version=scope.version)
+    if not rewriter.knows(proto, scope.version):
+        raise Refusal(why_not(node.operator))
+    for index, name in enumerate(proto.input):
+        operand = scope.values.get(name)
+        if index in CONSTANT_OPERANDS.get(node.operator, ()) and isinstance(operand, Tensor):
+            if not operand.is_constant:
+                raise node.needs_constant(index)
+
+
+def _refusal(refusals: Findings) -> str:
+    count = sum(map(len, refusals.values()))
+    lines = [f"{count} of the model's nodes can't be compiled:"]
+    for reason, nodes in refusals.items():
+        names = ", ".join(f"{node.name!r} ({node.op_type})" for node in nodes)
+        lines.append(f"- {'Each of ' if len(nodes) > 1 else ''}{names} {reason}")
+    return "\n".join(lines)
+
+
+def _summary(nodes: Sequence[onnx.NodeProto]) -> str:
+    if len(nodes) == 1:
+        return f"the {nodes[0].op_type} node {nodes[0].name!r}"
+    counts = Counter(node.op_type for node in nodes).most_common()
+    return f"{len(nodes)} nodes ({', '.join(f'{count} {operator}' for operator, count in counts)})"

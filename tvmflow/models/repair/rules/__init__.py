@@ -1,0 +1,22 @@
+"""Rewrites of what TVM's importer lacks or gets wrong, into operators that it gets right."""
+
+from tvmflow.models.repair.rules import (  # noqa: F401  Importing them fills the table.
+    arithmetic,
+    contrib,
+    control,
+    convolution,
+    indexing,
+    movement,
+    normalisation,
+    pooling,
+    products,
+    quantised,
+    recurrent,
+    resize,
+    sampling,
+    sequences,
+    signal,
+)
+from tvmflow.models.repair.rules.registry import EXPAND, OPTIONAL_RESULTS, RULES
+
+__all__ = ["EXPAND", "OPTIONAL_RESULTS", "RULES"]

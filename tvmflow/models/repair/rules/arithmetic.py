@@ -1,0 +1,191 @@
+"""Element-wise operators and reductions."""
+
+import functools
+
+import numpy as np
+from onnx import helper
+
+from tvmflow.models.repair.node import Node
+from tvmflow.models.repair.operators import check_computable
+from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
+from tvmflow.models.repair.tensor import Refusal, Tensor, concat
+
+
+@rule("Cast", note=None)
+def cast(node: Node) -> Rewritten:
+    if (dtype := helper.tensor_dtype_to_np_dtype(node["to"])) == node.x.dtype:
+        return node.x
+    check_computable(dtype)
+    # Its other attributes concern 8-bit floats alone.
+    return node.x.op("Cast", to=node["to"]) if len(node.attributes) > 1 else None
+
+
+@rule("CastLike", note=None)
+def cast_like(node: Node) -> Rewritten:
+    return node.x.op("Cast", to=helper.np_dtype_to_tensor_dtype(node.tensor(1).dtype), **node.attributes)
+
+
+@rule("Sum", "Mean", note=None)
+def add_all(node: Node) -> Rewritten:
+    total = functools.reduce(Tensor.__add__, node.tensors)
+    return total / len(node.inputs) if node.operator == "Mean" else total
+
+
+@rule("Max", "Min", note=None)
+def in_pairs(node: Node) -> Rewritten:
+    if len(node.inputs) == 2:
+        return None
+    return functools.reduce(lambda a, b: a.op(node.operator, b), node.tensors)
+
+
+@rule("Pow")
+def power(node: Node) -> Rewritten:
+    base, exponent = node.tensors
+    if base.is_integer:
+        result = base.cast(np.float64).op("Pow", exponent.cast(np.float64))
+        return result.cast(base.dtype)
+    return None if exponent.dtype == base.dtype else base.op("Pow", exponent.cast(base.dtype))
+
+
+@rule("Mod")
+def modulo(node: Node) -> Rewritten:
+    a, b = node.tensors
+    if node["fmod"] or a.is_integer:
+        return None
+    rest = a.op("Mod", b, fmod=1)
+    return rest.replace(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b)
+
+
+@rule("BitShift")
+def bit_shift(node: Node) -> Rewritten:
+    """A shift by the type's width or more is undefined in LLVM, and defined in ONNX."""
+    x, amount = node.tensors
+    bits = 8 * x.dtype.itemsize
+    unsigned = np.dtype(f"uint{bits}")
+    if x.dtype == unsigned and node.attributes.pop("in_range", False):
+        return None
+    # A negative number shifts right as its complement does.
+    is_signed_right = x.dtype != unsigned and node["direction"] == "RIGHT"
+    bitwise = (x.replace(x < 0, x.op("BitwiseNot")) if is_signed_right else x).cast(unsigned)
+    amount = amount.cast(unsigned)
+    shifted = bitwise.op("BitShift", amount.clip(0, bits - 1), direction=node["direction"], in_range=True)
+    shifted = shifted.where(amount < bits, 0).cast(x.dtype)
+    return shifted.replace(x < 0, shifted.op("BitwiseNot")) if is_signed_right else shifted
+
+
+@rule("IsInf")
+def is_infinite(node: Node) -> Rewritten:
+    x, positive, negative = node.x, node["detect_positive"], node["detect_negative"]
+    if positive and negative:
+        return None
+    if positive or negative:
+        return x.equals(np.inf if positive else -np.inf)
+    return node.builder.constant(np.zeros(x.shape, bool))
+
+
+@rule("Log1p", note=LACKING)
+def log1p(node: Node) -> Rewritten:
+    """The rounding error of 1 + x cancels between the logarithm and the divisor."""
+    x = node.x
+    rounded = x + 1
+    return x.where(rounded.equals(1) | x.equals(np.inf), rounded.op("Log") * (x / (rounded - 1)))
+
+
+@rule("Expm1", note=LACKING)
+def expm1(node: Node) -> Rewritten:
+    x = node.x
+    power = x.op("Exp")
+    near_zero = x.where(power.equals(1), (power - 1) * (x / power.op("Log")))
+    return near_zero.where(x.op("Abs") < 0.5, power - 1)
+
+
+@rule("Softplus")
+def softplus(node: Node) -> Rewritten:
+    return node.x.op("Relu") + node.builder.apply("Log1p", (-node.x.op("Abs")).op("Exp"))
+
+
+@rule("Mish")
+def mish(node: Node) -> Rewritten:
+    """With one exponential, and without the cancellation that loses its tail. From 20 on it is x."""
+    power = node.x.op("Min", node.x.like(20)).op("Exp")
+    growth = power * (power + 2)
+    return node.x * (growth / (growth + 2))
+
+
+@rule("Gelu", note=None)
+def gelu(node: Node) -> Rewritten:
+    """1 + tanh(u) cancels for negative u. It equals 2 sigmoid(2u), which doesn't."""
+    if node["approximate"] != "tanh":
+        return None
+    x = node.x
+    return x * (x * (x * x * 0.044715 + 1) * (8 / np.pi) ** 0.5).op("Sigmoid")
+
+
+@rule("PRelu", note=None)
+def leaky_by_channel(node: Node) -> Rewritten:
+    x, slope = node.tensors
+    return (x * slope).where(x < 0, x)
+
+
+@rule("Dropout", note="Removed {nodes}, which only training needs.")
+def dropout(node: Node) -> Rewritten:
+    ratio, training = node.optional(1), node.optional(2)
+
+    def is_off(flag: Tensor | None) -> bool:
+        return flag is not None and flag.is_constant and not flag.values.any()
+
+    if training is not None and not is_off(training) and not is_off(ratio):
+        raise Refusal("may drop values at random. Export the model in evaluation mode.")
+    return [node.x, node.builder.constant(True).expand(node.x.shape)] if node.outputs > 1 else node.x
+
+
+def _reduced_axes(node: Node) -> list[int]:
+    axes = [node.x.axis(axis) for axis in node.ints(1)]
+    return axes or ([] if node["noop_with_empty_axes"] else list(range(node.x.rank)))
+
+
+@rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin", note=None)
+def reduce(node: Node) -> Rewritten:
+    x, axes, kind = node.x, _reduced_axes(node), node.operator.removeprefix("Reduce")
+    if not axes:
+        return x
+    if x.dtype == bool:
+        return x.cast(np.int32).reduce(kind, axes, node["keepdims"]).cast(bool)
+    if kind == "Mean" and x.is_integer:
+        total = x.reduce("Sum", axes, node["keepdims"])
+        return total / (x.size // total.size)
+    return None
+
+
+@rule("ReduceLogSumExp")
+def log_sum_exp(node: Node) -> Rewritten:
+    x, axes = node.x.cast(np.float64) if node.x.is_integer else node.x, _reduced_axes(node)
+    peak = x.reduce("Max", axes)
+    peak = peak.replace(peak.op("IsInf"), 0)
+    total = (x - peak).op("Exp").reduce("Sum", axes, node["keepdims"])
+    return (total.op("Log") + peak.reshape(*total.shape)).cast(node.x.dtype)
+
+
+@rule("CumProd", note=LACKING)
+def cumulative_product(node: Node) -> Rewritten:
+    """In a logarithmic number of steps, each of which doubles how far back the products reach."""
+    x, axis = node.x, node.x.axis(node.ints(1)[0])
+    length = x.shape[axis]
+
+    def shifted(values: Tensor, distance: int) -> Tensor:
+        ones = values.like(1).expand((*x.shape[:axis], distance, *x.shape[axis + 1 :]))
+        if node["reverse"]:
+            return concat([values.slice(axis, distance, length), ones], axis)
+        return concat([ones, values.slice(axis, 0, length - distance)], axis)
+
+    result = shifted(x, 1) if node["exclusive"] else x
+    for step in range((length - 1).bit_length()):
+        result = result * shifted(result, 2**step)
+    return result
+
+
+@rule("TopK", note=None)
+def top_k(node: Node) -> Rewritten:
+    if node["sorted"]:
+        return None
+    return node.builder.apply_all("TopK", 2, *node.tensors, **{**node.attributes, "sorted": 1})

@@ -1,0 +1,95 @@
+"""Collects the nodes that are left after rewriting, and writes them as a model."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tvmflow.models.limits import check_tensor_size
+from tvmflow.models.repair.node import IR_VERSION, OPSET, Node, type_of
+from tvmflow.models.repair.operators import check_computable
+from tvmflow.models.repair.tensor import Refusal, Tensor
+
+
+@dataclass(frozen=True)
+class _Written:
+    node: Node
+    results: list[Tensor]
+    origin: str
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._written: list[_Written] = []
+
+    def write(self, node: Node, origin: str) -> list[Tensor]:
+        """Add a node that TVM imports. `origin` names the model's node that it stands for."""
+        node.version = OPSET
+        for operand in node.inputs:
+            if isinstance(operand, Tensor):
+                check_computable(operand.dtype)
+        if (inferred := node.infer()) is None:
+            raise Refusal("has a result whose shape can't be worked out. Export the model with fixed shapes.")
+        for result in inferred:
+            check_computable(result.dtype)
+            check_tensor_size(origin, result.shape)
+        # Nothing computes an empty tensor: TVM's kernels fail on them in many ways.
+        results = [Tensor(node.builder, *r, np.zeros(*r) if 0 in r.shape else None, node) for r in inferred]
+        self._written.append(_Written(node, results, origin))
+        return results
+
+    def model(
+        self,
+        name: str,
+        inputs: Mapping[str, Tensor],
+        outputs: Sequence[tuple[str, Tensor]],
+        known: Mapping[str, Tensor],
+    ) -> onnx.ModelProto:
+        """Tensors that the source has too, in `known`, keep their names."""
+        model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
+        graph = model.graph
+        graph.name = name or "model"
+        names = {tensor: name for name, tensor in reversed([*inputs.items(), *outputs, *known.items()])}
+        fresh = (name for number in itertools.count() if (name := f"t{number}") not in known)
+        defined = set(inputs.values())
+
+        def name_of(tensor: Tensor) -> str:
+            if tensor not in names:
+                names[tensor] = next(fresh)
+            if tensor.is_constant and tensor not in defined:
+                data = tensor.data
+                stored = graph.initializer.add()
+                stored.CopyFrom(
+                    data if isinstance(data, onnx.TensorProto) else numpy_helper.from_array(tensor.values)
+                )
+                stored.name = names[tensor]
+            defined.add(tensor)
+            return names[tensor]
+
+        needed = self._needed({tensor for _, tensor in outputs})
+        left = Counter(each.origin for each in needed)
+        for each in needed:
+            left[each.origin] -= 1
+            proto = graph.node.add()
+            proto.CopyFrom(each.node.proto())
+            proto.name = f"{each.origin}#{left[each.origin]}" if left[each.origin] else each.origin
+            proto.input[:] = [name_of(v) if isinstance(v, Tensor) else "" for v in each.node.inputs]
+            proto.output[:] = [next(fresh) if r.is_constant else name_of(r) for r in each.results]
+        for output, tensor in dict(outputs).items():
+            if name_of(tensor) != output:
+                graph.node.append(helper.make_node("Identity", [name_of(tensor)], [output], next(fresh)))
+        graph.input.extend(helper.make_value_info(name, type_of(tensor)) for name, tensor in inputs.items())
+        graph.output.extend(helper.make_value_info(name, type_of(tensor)) for name, tensor in outputs)
+        return model
+
+    def _needed(self, wanted: set[Tensor]) -> list[_Written]:
+        needed = []
+        for each in reversed(self._written):
+            if any(result in wanted and not result.is_constant for result in each.results):
+                needed.append(each)
+                wanted.update(value for value in each.node.inputs if isinstance(value, Tensor))
+        return needed[::-1]

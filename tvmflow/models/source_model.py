@@ -1,0 +1,80 @@
+"""Tidy the user's model so that ONNX Runtime can run it as the reference. What it computes stays the same."""
+
+import onnx
+from onnx import version_converter
+
+from tvmflow.errors import InputError
+from tvmflow.models.protos import ONNX_DOMAINS, default_opset, fed_inputs
+
+# What the oldest ONNX Runtime in the requirements takes. The onnx package writes a later opset by default.
+REFERENCE_OPSETS = range(7, 29)
+REFERENCE_IR_VERSIONS = range(4, 15)
+
+CONVERSION_ERRORS = (
+    RuntimeError,
+    ValueError,
+    version_converter.ConvertError,
+    onnx.shape_inference.InferenceError,
+)
+
+
+def tidy(model: onnx.ModelProto) -> list[str]:
+    """Change the model in place, and return notices."""
+    graph, notices = model.graph, []
+    if (opset := default_opset(model.opset_import) or 1) < REFERENCE_OPSETS.start and _is_standard(model):
+        if not _convert(model, REFERENCE_OPSETS.start):
+            raise InputError(
+                f"The model's opset, {opset}, is too old to convert. Export it with opset 13 or later."
+            )
+        graph = model.graph
+        notices.append(f"Converted the model from opset {opset}.")
+    inputs = fed_inputs(graph)
+    if listed := len(graph.input) - len(inputs):
+        notices.append(f"{listed} of the model's inputs have values in the file, and are taken as constants.")
+        del graph.input[:]
+        graph.input.extend(inputs)
+    if optional := [repr(value.name) for value in inputs if value.type.HasField("optional_type")]:
+        notices.append(f"The compiled model always takes the optional input {', '.join(optional)}.")
+    model.ir_version = min(max(model.ir_version, REFERENCE_IR_VERSIONS[0]), REFERENCE_IR_VERSIONS[-1])
+    # They often hold the shapes of the export, which are wrong for other inputs.
+    del graph.value_info[:]
+    _name_nodes(graph)
+    return notices
+
+
+def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> list[str]:
+    """Give the source its outputs' real types, and an opset that ONNX Runtime has. Return notices."""
+    for declared, found in zip(source.graph.output, prepared.graph.output, strict=True):
+        if not declared.type.HasField("optional_type"):
+            declared.type.CopyFrom(found.type)
+    opset = default_opset(source.opset_import) or 0
+    if opset <= REFERENCE_OPSETS[-1] or _convert(source, REFERENCE_OPSETS[-1]):
+        return []
+    source.CopyFrom(prepared)
+    return [
+        f"ONNX Runtime can't run this model's opset, {opset}, so it runs the repaired model as the reference."
+    ]
+
+
+def _is_standard(model: onnx.ModelProto) -> bool:
+    return any(node.domain in ONNX_DOMAINS for node in model.graph.node)
+
+
+def _convert(model: onnx.ModelProto, opset: int) -> bool:
+    if not model.opset_import:
+        model.opset_import.add(domain="", version=1)
+    try:
+        converted = version_converter.convert_version(model, opset)
+    except CONVERSION_ERRORS:
+        return False
+    model.CopyFrom(converted)
+    return True
+
+
+def _name_nodes(graph: onnx.GraphProto) -> None:
+    """Messages and reports point at nodes by name, and ONNX Runtime refuses two of one name."""
+    taken: set[str] = set()
+    for index, node in enumerate(graph.node):
+        while not node.name or node.name in taken:
+            node.name = f"{node.name or node.op_type}_{index}"
+        taken.add(node.name)
