@@ -28,7 +28,8 @@ def parse(text):
 def affine(scale=2.0, batch=2):
     """y = x * scale + shift, and whether that is positive."""
     return parse(f"""
-        affine (float[{batch}, 3] x, float[{batch}, 1] shift) => (float[{batch}, 3] y, bool[{batch}, 3] positive)
+        affine (float[{batch}, 3] x, float[{batch}, 1] shift)
+        => (float[{batch}, 3] y, bool[{batch}, 3] positive)
         <float[3] scale = {{{scale}, {scale}, {scale}}}, float zero = {{0}}> {{
             scaled = Mul(x, scale)
             y = Add(scaled, shift)

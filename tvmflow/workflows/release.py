@@ -52,6 +52,8 @@ def release(
             registration = Contest(version, duel, settings.alias, settings.fail_if_slower).settle(client)
         else:
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
+    for note in (registration.alias_note or "").splitlines():
+        journal.append(events.Noticed(text=note))
     journal.append(events.ModelLogged(registration=registration))
     return registration
 
