@@ -5,6 +5,7 @@ from tvm import s_tir, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import Decisions
 from tvmflow.native.schedule.contraction import Contraction
+from tvmflow.native.schedule.fallback import parallelize_blocks
 from tvmflow.native.schedule.rows import Rows
 from tvmflow.native.schedule.stages import find_stages, inline_elementwise
 from tvmflow.native.schedule.template import Knobs, Template
@@ -23,8 +24,6 @@ def construct(schedule: s_tir.Schedule, decisions: Decisions, environment: Envir
     if template := _template(schedule, environment):
         template.apply({name: choices[0] for name, choices in template.knobs().items()} | decisions)
     else:
-        from tvmflow.native.schedule.fallback import parallelize_blocks
-
         parallelize_blocks(schedule, environment.threads)
 
 

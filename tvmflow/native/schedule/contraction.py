@@ -140,7 +140,8 @@ class Contraction(Template):
         steps = [n for n in self.core.reduce_shape if n > 1] or [1]
         if not self.shares_loads or steps[-1] < 8:
             spans = [math.prod(steps[start:]) for start in range(len(steps))]
-            return (*(span for span in spans if 1 < span <= MOST_UNROLLED_TAPS), 1)
+            spans = [span for span in spans if 1 < span <= MOST_UNROLLED_TAPS]
+            return (*(reversed(spans) if self.shares_loads else spans), 1)
         return (1, *(factor for factor in (4, 2) if steps[-1] % factor == 0))
 
     def apply(self, decisions: Decisions) -> None:

@@ -52,6 +52,9 @@ class Stage:
     def conditions(self) -> list[tirx.Expr]:
         return [call.args[0] for call in calls_in(self.block.body.value) if is_branch(call)]
 
+    def branches_along_last_axis(self) -> bool:
+        return any(self.axes[-1] in variables_in(condition) for condition in self.conditions())
+
     def branches_within(self, lanes: int) -> bool:
         """Say whether the lanes of one vector along the last axis can take different branches."""
         return self._branches_on(lanes)[1]
@@ -174,13 +177,15 @@ def vectorise(schedule: s_tir.Schedule, stage: Stage, widest: int) -> list[LoopR
             turns, sources = schedule.split(spatial[-1], [None, period])
             schedule.unroll(sources)
             return [*spatial[:-1], turns]
+        if len(spatial) > 1 and stage.branches_along_last_axis():
+            schedule.annotate(spatial[-1], "pragma_loop_partition_hint", 1)
+            return list(spatial[:-1])
         return list(spatial)
     vectors, inner = schedule.split(spatial[-1], [None, lanes])
     if reduced:
         schedule.reorder(*reduced, inner)
     schedule.vectorize(inner)
-    branches_along = any(stage.axes[-1] in variables_in(condition) for condition in stage.conditions())
-    if branches_along and len(spatial) > 1 and length // lanes <= MOST_UNROLLED_VECTORS:
+    if stage.branches_along_last_axis() and len(spatial) > 1 and length // lanes <= MOST_UNROLLED_VECTORS:
         schedule.unroll(vectors)
         return list(spatial[:-1])
     return [*spatial[:-1], vectors]

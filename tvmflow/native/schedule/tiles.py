@@ -8,7 +8,7 @@ from tvmflow.native.vectors import VectorUnit
 
 SUMS_IN_FLIGHT = 10
 """About two pipes times their latency: fewer independent sums leave the multipliers waiting."""
-MOST_ROWS = 16
+MOST_ROWS = 14
 MOST_CHOICES = 6
 
 

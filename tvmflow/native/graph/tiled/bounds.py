@@ -29,7 +29,11 @@ def in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
         with analyzer.constraint_scope(condition):
             taken = mutator.mutate(call.args[1])
         with analyzer.constraint_scope(opposite):
-            return tirx.if_then_else(condition, taken, mutator.mutate(call.args[2]))
+            other = mutator.mutate(call.args[2])
+        if isinstance(condition, tirx.LE):
+            # TVM sees that all lanes agree on `16 * vector + lane < 32`, but not on its opposite.
+            return tirx.if_then_else(opposite, other, taken)
+        return tirx.if_then_else(condition, taken, other)
 
     def visit(call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
         if is_tensor_load(call):
@@ -42,6 +46,8 @@ def in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
 def with_clamped_tail(expr: tirx.Expr, analyzer: tvm.sym.Analyzer, before_tail: tirx.Expr) -> tirx.Expr:
     """As `in_bounds`, but only the last vector pays for clamps, which turn a vector's load into many."""
     whole = in_bounds(expr, analyzer)
+    if not _clamps(whole):
+        return whole
     with analyzer.constraint_scope(before_tail):
         body = in_bounds(expr, analyzer)
     return tirx.if_then_else(before_tail, body, whole) if _clamps(body) < _clamps(whole) else whole

@@ -1,7 +1,6 @@
-"""float32 functions as plain arithmetic, which stays in vector registers. The C library's take a lane at a time.
+"""float32 functions as plain arithmetic, which stays in vector registers. The C library's go lane by lane.
 
-exp and sigmoid are within 3e-7 of the true value, relatively; tanh and erf within 5e-7, absolutely.
-NaN stays NaN.
+docs/kernels.md gives their error bounds. NaN stays NaN.
 """
 
 import math
@@ -13,11 +12,14 @@ from tvm import tirx
 
 Expr = tirx.Expr
 
+_LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2**23
 """Adding it leaves a small number's nearest integer in the low bits of the sum."""
 _LN2_HIGH = 0.693359375
 """Few enough bits for its product with any exponent to be exact."""
 _EXP_SERIES = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.00836871, 0.00138146)
+_EXP2_SERIES = (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)
+"""Fitted for the least relative error between -1/2 and 1/2."""
 _ERF_SERIES = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 """Abramowitz and Stegun, formula 7.1.26."""
 _SMALL_ERF = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5))
@@ -42,47 +44,48 @@ def vectorisable(expr: Expr) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    # Two factors, so that results overflow and underflow just where the true ones do.
-    def scaled(series: Expr, exponent: Expr) -> Expr:
-        return _let(exponent >> 1, lambda half: series * _power_of_two(half) * _power_of_two(exponent - half))
+    """Write exp(x) as exp(r) * 2**n, with r near zero."""
 
-    return tirx.Select(x < _float(-87.3), _float(0), _reduced_exp(_clamp(x, -87.3, 89), scaled))
+    def reduced(x: Expr, exponent: Expr) -> Expr:
+        n = exponent.astype("float32")
+        rest = n * _float(_LN2_HIGH - math.log(2)) + (n * _float(-_LN2_HIGH) + x)
+        series = _let(rest, lambda r: _polynomial(r, _EXP_SERIES))
+        # Two factors, so that the result overflows just where the true one does.
+        return _let(exponent >> 1, lambda half: series * _two_to(half + 127) * _two_to(exponent - half + 127))
+
+    def bounded(x: Expr) -> Expr:
+        rounded = tirx.reinterpret("int32", x * _float(_LOG2_E) + _float(_ROUNDER)) - 0x4B400000
+        return _let(rounded, lambda exponent: reduced(x, exponent))
+
+    return tirx.Select(x < _float(-87.3), _float(0), _let(_at_most(89, x), bounded))
 
 
-def _bounded_exp(x: Expr) -> Expr:
-    """exp of x clamped to [-87, 87], where a single factor is enough."""
-    return _reduced_exp(_clamp(x, -87, 87), lambda series, exponent: series * _power_of_two(exponent))
+def _exp2(power: Expr) -> Expr:
+    """A cheaper 2**power for powers within 126 of zero. It leaves the rounding of `power` uncorrected."""
+    biased = _float(_ROUNDER + 127)
 
+    def split(z: Expr, rounded: Expr) -> Expr:
+        series = _let(z - (rounded - biased), lambda fraction: _polynomial(fraction, _EXP2_SERIES))
+        return series * _two_to(tirx.reinterpret("int32", rounded))
 
-def _reduced_exp(value: Expr, finish: Callable[[Expr, Expr], Expr]) -> Expr:
-    """Write exp(x) as exp(r) * 2**n with r near zero, and let `finish` join the two."""
-
-    def from_shifted(x: Expr, shifted: Expr) -> Expr:
-        exponent = tirx.reinterpret("int32", shifted) - 0x4B400000
-        rest = _let(
-            exponent.astype("float32"),
-            lambda n: n * _float(_LN2_HIGH - math.log(2)) + (n * _float(-_LN2_HIGH) + x),
-        )
-        return finish(_let(rest, lambda r: _polynomial(r, _EXP_SERIES)), exponent)
-
-    return _let(
-        value, lambda x: _let(x * _float(1 / math.log(2)) + _float(_ROUNDER), lambda s: from_shifted(x, s))
-    )
+    return _let(power, lambda z: _let(z + biased, lambda rounded: split(z, rounded)))
 
 
 def _sigmoid(x: Expr) -> Expr:
     # The far tail is cut to zero, which also keeps slow subnormal numbers out of later kernels.
-    return tirx.Select(x < _float(-80), _float(0), _float(1) / (_float(1) + _bounded_exp(x * _float(-1))))
+    decay = _exp2(_at_least(-60, x * _float(-_LOG2_E)))
+    return tirx.Select(x < _float(-80), _float(0), _float(1) / (decay + _float(1)))
 
 
 def _tanh(x: Expr) -> Expr:
-    return _odd(x, _SMALL_TANH, _float(1) - _float(2) / (_bounded_exp(tirx.abs(x) * _float(2)) + _float(1)))
+    growth = _exp2(_at_most(60, tirx.abs(x) * _float(2 * _LOG2_E)))
+    return _odd(x, _SMALL_TANH, _float(1) - _float(2) / (growth + _float(1)))
 
 
 def _erf(x: Expr) -> Expr:
-    step = _float(1) / (tirx.abs(x) * _float(0.3275911) + _float(1))
+    step = _float(1) / (_at_most(10, tirx.abs(x)) * _float(0.3275911) + _float(1))
     tail = _let(step, lambda t: t * _polynomial(t, _ERF_SERIES))
-    return _odd(x, _SMALL_ERF, _float(1) - tail * _bounded_exp(tirx.Max(_float(-30), x * x * _float(-1))))
+    return _odd(x, _SMALL_ERF, _float(1) - tail * _exp2(_at_least(-60, x * x * _float(-_LOG2_E))))
 
 
 def _odd(x: Expr, series: Sequence[float], magnitude: Expr) -> Expr:
@@ -91,13 +94,17 @@ def _odd(x: Expr, series: Sequence[float], magnitude: Expr) -> Expr:
     return tirx.Select(tirx.abs(x) < _float(0.3), x * _let(x * x, lambda s: _polynomial(s, series)), far)
 
 
-def _power_of_two(exponent: Expr) -> Expr:
-    return tirx.reinterpret("float32", (exponent + 127) << 23)
+def _two_to(biased_exponent: Expr) -> Expr:
+    return tirx.reinterpret("float32", biased_exponent << 23)
 
 
-def _clamp(x: Expr, low: float, high: float) -> Expr:
-    # TVM's min and max give their second operand when either is NaN.
-    return tirx.Min(_float(high), tirx.Max(_float(low), x))
+# TVM's min and max give their second operand when either is NaN.
+def _at_least(bound: float, x: Expr) -> Expr:
+    return tirx.Max(_float(bound), x)
+
+
+def _at_most(bound: float, x: Expr) -> Expr:
+    return tirx.Min(_float(bound), x)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:

@@ -88,6 +88,10 @@ class Kernel:
 
         return te.compute([index(extent) for extent in shape], element, name=name)
 
+    def inner_stage(self, name: str, shape: Sequence[int], formula: Formula) -> te.Tensor:
+        """Add a stage of plain arithmetic on earlier stages, which reads only where they have values."""
+        return te.compute([index(extent) for extent in shape], lambda *axes: formula(axes), name=name)
+
     def finish(
         self, result: Node, storage: Storage, anchor: tuple[Anchor, Core] | None = None
     ) -> tirx.PrimFunc:

@@ -53,7 +53,7 @@ def matmul(kernel: Kernel, anchor: Anchor) -> Core:
         vector = packed(*vectors.batch(batch), column // lanes, inner.var, column % lanes)
         return te.sum(source(*broadcast.batch(batch), row, inner.var) * vector, axis=inner)
 
-    core = kernel.stage("core", shape, element)
+    core = kernel.inner_stage("core", shape, element)
     return Core(storage, lambda place: core(*place), 2 * anchor.size * depth)
 
 

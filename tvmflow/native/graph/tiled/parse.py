@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from tvmflow.native.expressions import is_branch, loads_in
+from tvmflow.native.expressions import analyzer_over, is_branch, loads_in
 from tvmflow.native.graph.constants import array_of, fold_constants
 from tvmflow.native.graph.importer import onnx_node
 from tvmflow.native.graph.tiled.anchors import ANCHORS, supports
@@ -199,7 +199,8 @@ def _map(block: s_tir.SBlock, scope: Mapping[tirx.Var, Node], common: dict[str, 
     store = block.body
     shape = tuple(int(extent) for extent in store.buffer.shape)
     axes = tuple(axis.var for axis in block.iter_vars)[: len(shape)]
-    loads = loads_in(store.value)
+    formula = _with_simple_indices(store.value, analyzer_over(zip(axes, shape, strict=True)))
+    loads = loads_in(formula)
     buffers = tuple(dict.fromkeys(load.source for load in loads))
 
     def is_aligned(load: tvm.ir.TensorLoad) -> bool:
@@ -212,7 +213,7 @@ def _map(block: s_tir.SBlock, scope: Mapping[tirx.Var, Node], common: dict[str, 
         dtype=str(store.buffer.dtype),
         inputs=inputs,
         axes=axes,
-        formula=store.value,
+        formula=formula,
         buffers=buffers,
         loads=tuple(scope[load.source] for load in loads),
         aligned=frozenset(inputs) - {scope[load.source] for load in loads if not is_aligned(load)},
@@ -220,6 +221,15 @@ def _map(block: s_tir.SBlock, scope: Mapping[tirx.Var, Node], common: dict[str, 
         branches=is_branch(store.value),
         **common,
     )
+
+
+def _with_simple_indices(formula: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
+    """Simplify while each axis's range is still known: TVM leaves a reshape's indices in their general form."""
+
+    def simplify(load: tvm.ir.TensorLoad) -> tirx.Expr:
+        return tirx.BufferLoad(load.source, [analyzer.simplify(place) for place in load.indices])
+
+    return tvm_ffi.structural_map(formula, (tvm.ir.TensorLoad, simplify))
 
 
 def _only_moves(expr: tirx.Expr) -> bool:

@@ -77,7 +77,7 @@ def convolution(kernel: Kernel, anchor: Anchor) -> Core:
         value = source([image, first + inner.var, *window.place(pixel, tap_values)])
         return te.sum(value * filters([channel, inner.var, *tap_values]), axis=[*taps, inner])
 
-    core = kernel.stage("core", shape, element)
+    core = kernel.inner_stage("core", shape, element)
     positions = data.size // data.shape[CHANNEL] if window.spacing != (1,) * len(spatial) else None
     positions = positions or anchor.size // anchor.shape[CHANNEL]
     return Core(storage, lambda place: core(*place), 2 * positions * weights.size)
@@ -98,7 +98,7 @@ def pool(kernel: Kernel, anchor: Anchor) -> Core:
         value = source([image, channel, *window.place(pixel, [tap.var for tap in taps])])
         return (te.max if is_max else te.sum)(value, axis=taps)
 
-    core = kernel.stage("core", shape, element)
+    core = kernel.inner_stage("core", shape, element)
     flop = anchor.size * math.prod(window.size)
     if is_max:
         return Core(storage, lambda place: core(*place), flop)

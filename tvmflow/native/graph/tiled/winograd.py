@@ -1,5 +1,6 @@
 """3x3 convolution by Winograd's algorithm: fewer multiplications, for more additions and larger weights."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -66,7 +67,7 @@ def winograd(tile: int, kernel: Kernel, anchor: Anchor) -> Core:
 
     def stage(name: str, shape: Sequence[int], formula: Callable[..., tirx.Expr]) -> te.Tensor:
         """Each stage's axes are image, tile row, tile column, two within the tile, and channel."""
-        return kernel.stage(name, (batch, down, across, *shape), lambda place: formula(*place))
+        return kernel.inner_stage(name, (batch, down, across, *shape), lambda place: formula(*place))
 
     half = stage(
         "data_half",
@@ -121,6 +122,7 @@ def _row_of(
     matrix: Array, row: tirx.Var, value: Callable[[int], tirx.Expr], group: Callable[[int, float], float]
 ) -> tirx.Expr:
     """Return the product of a matrix's row with a vector. Unrolling over the rows removes the branches."""
+    value = functools.cache(value)
     sums = [_combine(coefficients, value, group) for coefficients in matrix]
     result = sums[-1]
     for number in reversed(range(len(sums) - 1)):
