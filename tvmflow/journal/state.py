@@ -81,6 +81,10 @@ class RunState:
         """Whether compiling now would give the library that was last compiled."""
         return self.recipe is not None and self.recipe.schedules == self._schedules()
 
+    @property
+    def compiled_lowering(self) -> tuple[str, str] | None:
+        return self.recipe.graph.lowering if self.recipe and self.recipe.graph else None
+
     def attempts_of(self, task: str) -> list[Attempt]:
         return self.graph_attempts if task == GRAPH else self.known_tasks[task].attempts
 
@@ -176,7 +180,7 @@ class RunState:
         choices = {
             key: Choice(state.task, dict(state.best), state.variant) for key, state in self.tasks.items()
         }
-        self.recipe = Recipe(self.graph, choices, self._schedules())
+        self.recipe = Recipe(self.next_graph, choices, self._schedules())
 
     def _restore(self, recipe: Recipe) -> None:
         self.graph = self.next_graph = recipe.graph

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import Failure
 from tvmflow.domain.summary import TaskStatus
-from tvmflow.domain.task import Task
-from tvmflow.journal.events import AttemptStarted, DuplicateSkipped, TrialFailed, TrialPassed
+from tvmflow.domain.task import Task, Workload
+from tvmflow.journal.events import AttemptStarted, DuplicateSkipped, Trial, TrialFailed, TrialPassed
 
 
 @dataclass(slots=True)
@@ -61,6 +61,9 @@ class TaskState:
     """By workload hash."""
     variant: str | None = None
     """The chosen variant. Each of its workloads has a best."""
+    search_trials: int = 0
+    fingerprints: set[tuple[str, str]] = field(default_factory=set)
+    """The code that has been timed, each with its workload's hash."""
 
     @property
     def chosen(self) -> list[Best]:
@@ -90,6 +93,21 @@ class TaskState:
             return TaskStatus.RESOLVED
         return TaskStatus.REUSED if origins == {Origin.REUSED} else TaskStatus.OK
 
+    def workload_of(self, trial: Trial) -> Workload:
+        return next(
+            each for each in self.task.variant(trial.variant).workloads if each.hash == trial.workload
+        )
+
+    def failed_trials(self, workload: str) -> list[TrialFailed]:
+        """Return those of the current attempt. A reused record that fails says nothing of its plan."""
+        return [
+            row.trial
+            for row in self.trials
+            if isinstance(row.trial, TrialFailed)
+            and (row.attempt, row.trial.workload) == (len(self.attempts) - 1, workload)
+            and row.trial.candidate.origin is not Origin.REUSED
+        ]
+
     def holder(self, workload: str) -> Best | None:
         """What a candidate for this workload has to beat: the task's one kernel, or the same part of it."""
         chosen = self.chosen
@@ -98,8 +116,11 @@ class TaskState:
     def add(self, trial: TrialPassed | TrialFailed, number: int, elapsed: float) -> None:
         cost = self._cost(trial) if isinstance(trial, TrialPassed) else None
         self.trials.append(TrialRow(trial, len(self.attempts) - 1, number, elapsed, cost))
+        self.search_trials += trial.candidate.origin is Origin.SEARCH
         if isinstance(trial, TrialFailed):
             return
+        if trial.fingerprint:
+            self.fingerprints.add((trial.workload, trial.fingerprint))
         holder = self.holder(trial.workload)
         if holder and holder.seconds and trial.holder_seconds:
             holder.seconds = min(holder.seconds, trial.holder_seconds)

@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
+from tvmflow.domain.outcome import Verification
 from tvmflow.errors import MachineError
 from tvmflow.journal.events import TrialFailed
 
 ModelStep = Literal["extract", "compile", "verify"]
+
+OUTSIDE_SIGNALS = {"SIGKILL", "SIGTERM"}
 
 _MACHINE_ERRNOS = {
     errno.ENOSPC,
@@ -58,6 +61,11 @@ def is_the_machines(fault: Fault) -> bool:
     )
 
 
+def came_from_outside(fault: Fault) -> bool:
+    """Whether a worker died through no fault of its own code, as far as its signal tells."""
+    return fault.ending == "crash" and fault.signal in OUTSIDE_SIGNALS
+
+
 def kind_of(step: Step, fault: Fault) -> FailureKind:
     if is_the_machines(fault):
         return FailureKind.ENVIRONMENT
@@ -68,7 +76,7 @@ def kind_of(step: Step, fault: Fault) -> FailureKind:
     if fault.ending == "timeout":
         timeouts = {"build": FailureKind.BUILD_TIMEOUT, "run": FailureKind.RUN_TIMEOUT}
         return timeouts.get(step, FailureKind.SEARCH_EXCEPTION)
-    if _DEVICE_LIMIT.search(fault.message):
+    if fault.error_type == "DeviceLimitError" or _DEVICE_LIMIT.search(fault.message):
         return FailureKind.DEVICE_LIMIT
     return _BY_STEP[step] if fault.error_type else FailureKind.UNKNOWN
 
@@ -120,7 +128,7 @@ def of_starvation(option: str, limit: float) -> Failure:
     )
 
 
-def of_model(step: ModelStep | Step, fault: Fault) -> Failure:
+def of_model(step: ModelStep | Step, fault: Fault, kernel: str | None = None) -> Failure:
     """Diagnose a stage that handles the whole model, or a fault of the machine in any step."""
     if is_the_machines(fault):
         kind = FailureKind.ENVIRONMENT
@@ -128,12 +136,15 @@ def of_model(step: ModelStep | Step, fault: Fault) -> Failure:
         kind = FailureKind.OUT_OF_MEMORY
     elif step == "verify":
         kind = kind_of("run", fault)
-    elif step == "compile" and "export_library" in fault.details:
+    elif step == "compile" and (fault.error_type == "LinkError" or "export_library" in fault.details):
         kind = FailureKind.EXPORT
     else:
         kind = FailureKind.GRAPH_STAGE
+    running = f" The kernel {kernel} was running." if kernel else ""
     stage = "import" if "import_onnx" in fault.details else step
-    return Failure(kind=kind, cause=_cause(step, fault), evidence={"stage": stage} | _evidence(fault))
+    return Failure(
+        kind=kind, cause=_cause(step, fault) + running, evidence={"stage": stage} | _evidence(fault)
+    )
 
 
 def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
@@ -143,6 +154,24 @@ def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
         cause=f"{_cause('verify', fault)} The kernel {kernel} was running.",
         evidence={"stage": "verify", "kernel": kernel, "schedule": schedule} | _evidence(fault),
     )
+
+
+def of_mismatch(verification: Verification, node: str | None) -> Failure:
+    """Diagnose a model whose outputs are wrong. `node` is the first that TVM imports wrongly, if one is."""
+    wrong = {
+        output.name: output.problem or f"It is off by up to {output.error:.3g}."
+        for output in verification.outputs
+        if not output.agrees
+    }
+    reference = {"onnxruntime": "ONNX Runtime", "given": "the given outputs"}.get(
+        verification.reference, "the unscheduled build"
+    )
+    cause = f"The compiled model disagrees with {reference} in {', '.join(wrong) or 'having no output'}."
+    evidence = {"stage": "verify"} | {f"output {name}": problem for name, problem in wrong.items()}
+    if node:
+        cause += f" The first node that differs is {node}."
+        evidence |= {"stage": "import", "node": node}
+    return Failure(kind=FailureKind.WRONG_RESULT, cause=cause, evidence=evidence)
 
 
 def headline(message: str) -> str:

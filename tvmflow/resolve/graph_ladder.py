@@ -8,32 +8,52 @@ from tvmflow.journal.events import AttemptStarted
 from tvmflow.resolve import remedies
 from tvmflow.resolve.ladder import describe, name_of
 
+KEEP_LAST_MODEL = "keep_last_model"
+_RESUME = "resume"
 
-def next_graph_retry(
-    failure: Failure, graph: GraphPlan, earlier: Sequence[AttemptStarted], spare_scratch: str
+
+def next_retry(
+    failure: Failure,
+    graph: GraphPlan,
+    earlier: Sequence[AttemptStarted],
+    spare_scratch: str | None = None,
+    *,
+    has_model: bool = False,
+    remembered: str | None = None,
 ) -> AttemptStarted | None:
-    """Each remedy is used once, so the ladder ends."""
+    """`has_model` says that an earlier model of this run has passed its check."""
 
     def use_other_scratch(failure: Failure, graph: GraphPlan) -> GraphPlan | None:
         """Put temporary files in the system's own temporary folder."""
-        return graph.changed(scratch=spare_scratch) if graph.scratch != spare_scratch else None
+        return graph.changed(scratch=spare_scratch) if spare_scratch not in {None, graph.scratch} else None
 
-    ladder: Sequence[Callable[[Failure, GraphPlan], GraphPlan | None]]
+    ladder: list[Callable[[Failure, GraphPlan], GraphPlan | None]] = [try_stage_again]
     if failure.kind is FailureKind.ENVIRONMENT:
-        ladder = [use_other_scratch] if failure.evidence.get("stage") in {"build", "run"} else []
-    elif failure.kind is FailureKind.EXPORT:
-        ladder = [try_stage_again, export_archive]
-    elif failure.evidence.get("stage") == "import":
-        ladder = [try_stage_again]
-    else:
-        ladder = [try_stage_again, keep_model_layout, use_stock_pipeline, stop_fusing]
-    used = {retry.remedy for retry in earlier}
+        ladder = [use_other_scratch]
+    elif failure.kind is FailureKind.EXPORT and not has_model:
+        ladder += [export_archive]
+    elif not has_model and _depends_on_lowering(failure):
+        ladder += [keep_model_layout, use_stock_pipeline, stop_fusing]
+    ladder.sort(key=lambda remedy: name_of(remedy) != remembered)
+    used: set[str] = set()
+    for retry in earlier:
+        used = set() if retry.remedy == _RESUME else used | {retry.remedy}
     for remedy in ladder:
         if name_of(remedy) not in used and (following := remedy(failure, graph)):
             return AttemptStarted(
                 task=GRAPH, graph=following, remedy=name_of(remedy), description=describe(remedy)
             )
+    if has_model and failure.kind is not FailureKind.ENVIRONMENT:
+        description = "Keep the model that last passed its check, and its schedules."
+        return AttemptStarted(task=GRAPH, remedy=KEEP_LAST_MODEL, description=description)
     return None
+
+
+def after_resume(graph: GraphPlan) -> AttemptStarted:
+    """Whatever stopped the run may have been mended since, so every remedy is open again."""
+    return AttemptStarted(
+        task=GRAPH, graph=graph, remedy=_RESUME, description="Try again when the run is resumed."
+    )
 
 
 def try_stage_again(failure: Failure, graph: GraphPlan) -> GraphPlan | None:
@@ -58,4 +78,9 @@ def use_stock_pipeline(failure: Failure, graph: GraphPlan) -> GraphPlan | None:
 
 def stop_fusing(failure: Failure, graph: GraphPlan) -> GraphPlan | None:
     """Lower the model with a kernel for each operator."""
-    return graph.changed(pipeline="unfused") if graph.pipeline == "stock" else None
+    return graph.changed(pipeline="unfused") if graph.pipeline != "unfused" else None
+
+
+def _depends_on_lowering(failure: Failure) -> bool:
+    """Every pipeline starts from the same import, and none makes a kernel that never returns end."""
+    return failure.evidence.get("stage") != "import" and failure.kind is not FailureKind.RUN_TIMEOUT

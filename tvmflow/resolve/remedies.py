@@ -9,6 +9,7 @@ import re
 from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import Failure
 from tvmflow.domain.plan import Plan
+from tvmflow.resolve.diagnosis import OUTSIDE_SIGNALS
 
 MAX_SECONDS = 480
 SMALL_POPULATION = 64
@@ -131,7 +132,7 @@ def fall_back(failure: Failure, plan: Plan) -> Plan | None:
 
 def was_killed(failure: Failure) -> bool:
     """Whether a worker died without a fault of its own code, as far as its signal tells."""
-    from_outside = failure.evidence.get("signal", "SIGKILL") in {"SIGKILL", "SIGTERM"}
+    from_outside = failure.evidence.get("signal", "SIGKILL") in OUTSIDE_SIGNALS
     return failure.evidence.get("ending") == "crash" and from_outside
 
 

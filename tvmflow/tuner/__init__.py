@@ -1,0 +1,7 @@
+"""The loop: it shares out the budget, sends jobs to workers, and asks the resolver when they fail."""
+
+from tvmflow.tuner.loop import tune_model
+from tvmflow.tuner.own_remedies import load_remedies
+from tvmflow.tuner.verdict import exit_status, problem
+
+__all__ = ["exit_status", "load_remedies", "problem", "tune_model"]

@@ -1,0 +1,80 @@
+"""What earlier runs' records offer this one."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tvmflow.domain.candidate import Candidate, Origin, Record
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.domain.task import Task, Variant
+from tvmflow.journal.task_state import TaskState
+from tvmflow.tuner.bench import Offer
+from tvmflow.tuner.recovery import SPLIT_SUFFIX, Recovery
+from tvmflow.tuner.run import Run
+
+
+class Earlier:
+    def __init__(self, run: Run, records: Sequence[Record]) -> None:
+        """Of several records for one workload, the first counts."""
+        self._run = run
+        self._exactly = run.settings.records is not None
+        self._standing: dict[str, Record] = {}
+        self._foreign: dict[str, Record] = {}
+        for record in records:
+            if self._exactly or (record.environment == run.environment.key and not record.fallback):
+                self._standing.setdefault(record.workload, record)
+            elif not record.fallback:
+                self._foreign.setdefault(record.workload, record)
+        self._split_tasks = {
+            each.task for each in self._standing.values() if each.variant.endswith(SPLIT_SUFFIX)
+        }
+
+    def standing(self, task: TaskState, recovery: Recovery) -> list[Offer]:
+        """Return the records to take without a contest: those of the fastest variant."""
+        if task.task.key in self._split_tasks and not task.trials:
+            recovery.split(task)
+        if not (covered := self._covered(task.task)):
+            return []
+        variant = min(
+            covered,
+            key=lambda variant: sum(self._standing[part.hash].seconds or 0 for part in variant.workloads),
+        )
+        offers = _untried(task, variant, self._standing)
+        if self._exactly and not offers:
+            self._run.notice(f"The record for {task.task.key} doesn't work here, so it got another schedule.")
+        return offers
+
+    def contenders(self, task: TaskState) -> list[Offer]:
+        """Return the records of other environments, which count only if they win here."""
+        whole = [variant for variant in task.task.variants if len(variant.workloads) == 1]
+        return [offer for variant in whole for offer in _untried(task, variant, self._foreign)]
+
+    def covers(self, task: Task) -> bool:
+        return bool(self._covered(task))
+
+    def better_graph(self, tasks: Sequence[Task], graph: GraphPlan) -> GraphPlan | None:
+        """Return another lowering, if most of these tasks have their records in that one."""
+        keys = {task.key for task in tasks}
+        found = {(record.graph.lowering, record.task) for record in self._standing.values() if record.graph}
+        counts = Counter(lowering for lowering, key in found if self._exactly or key in keys)
+        here = sum(map(self.covers, tasks))
+        for (pipeline, layout), count in counts.most_common():
+            allowed = self._exactly or (pipeline == graph.pipeline and self._run.settings.layout == "auto")
+            enough = count > here if self._exactly else count > max(here, len(tasks) / 2)
+            if allowed and enough and (pipeline, layout) != graph.lowering:
+                return graph.changed(pipeline=pipeline, layout=layout)
+        return None
+
+    def _covered(self, task: Task) -> list[Variant]:
+        return [each for each in task.variants if all(part.hash in self._standing for part in each.workloads)]
+
+
+def _untried(task: TaskState, variant: Variant, records: dict[str, Record]) -> list[Offer]:
+    tried = {(row.trial.workload, row.trial.candidate.origin) for row in task.trials}
+    offers = []
+    for workload in variant.workloads:
+        if record := records.get(workload.hash):
+            origin = Origin.FALLBACK if record.fallback else Origin.REUSED
+            if (workload.hash, origin) not in tried and workload.hash not in task.best:
+                candidate = Candidate(origin=origin, decisions=record.decisions, trace=record.trace)
+                offers.append(Offer(task, variant.name, workload, candidate))
+    return offers

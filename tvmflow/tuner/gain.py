@@ -1,0 +1,81 @@
+"""What another trial of a task is likely to gain, and what it costs."""
+
+import statistics
+from dataclasses import dataclass
+
+from tvmflow.domain.candidate import Origin
+from tvmflow.domain.environment import Roofline
+from tvmflow.domain.task import Task
+from tvmflow.journal.events import TrialPassed
+from tvmflow.journal.task_state import TaskState
+from tvmflow.tuner.descent import has_untried_variant
+
+NEAR_PEAK = 0.92
+STALLED_IN_DESCENT = 32
+STALLED_IN_SAMPLING = 192
+"""Trials in a row without a win."""
+NEGLIGIBLE = 0.0005
+"""A task that can't save this share of the model's time isn't searched."""
+
+_RECENT = 12
+_LEAST_HEADROOM = 0.1
+_UNKNOWN_HEADROOM = 0.5
+_TIMING_OVERHEAD = 0.05
+_CALLS_A_TIMING = 12
+
+
+@dataclass(frozen=True)
+class Prospect:
+    saving: float
+    """The most seconds that the model could gain."""
+    recent_wins: int
+    recent_trials: int
+    since_win: int
+    trial_seconds: float
+
+    def rate(self, queued: int) -> float:
+        """The expected gain of a second of search, after `queued` more trials without a win."""
+        success = (1 + 2 * self.recent_wins) / (3 + self.recent_trials + queued)
+        return self.saving * success / (1 + (self.since_win + queued) / _RECENT) / self.trial_seconds
+
+
+def least_seconds(task: Task, roofline: Roofline) -> float:
+    return max((task.flop or 0) / roofline.gflops, (task.bytes or 0) / roofline.gigabytes_per_second) / 1e9
+
+
+def prospect(task: TaskState, roofline: Roofline | None, builders: int) -> Prospect:
+    seconds = task.seconds or 0.0
+    attempt, workloads = (
+        len(task.attempts) - 1,
+        {each.hash for v in task.task.variants for each in v.workloads},
+    )
+    wins = [
+        isinstance(row.trial, TrialPassed) and row.trial.wins
+        for row in task.trials
+        if row.attempt == attempt
+        and row.trial.candidate.origin is Origin.SEARCH
+        and row.trial.workload in workloads
+    ]
+    builds = [row.trial.build_seconds for row in task.trials[-_RECENT:] if row.trial.build_seconds]
+    return Prospect(
+        saving=task.task.calls * seconds * _headroom(task, roofline),
+        recent_wins=sum(wins[-_RECENT:]),
+        recent_trials=len(wins[-_RECENT:]),
+        since_win=wins[::-1].index(True) if True in wins else len(wins),
+        trial_seconds=statistics.fmean(builds or [1.0]) / builders
+        + _TIMING_OVERHEAD
+        + _CALLS_A_TIMING * seconds,
+    )
+
+
+def _headroom(task: TaskState, roofline: Roofline | None) -> float:
+    if roofline is None or not task.seconds:
+        return _UNKNOWN_HEADROOM
+    headroom = 1 - least_seconds(task.task, roofline) / task.seconds
+    # Another algorithm may need fewer operations than the task counts, so the peak doesn't bound it.
+    if task.variant != task.task.variants[0].name or has_untried_variant(task):
+        return max(headroom, 2.5 * _LEAST_HEADROOM)
+    if (task.gflops or 0) >= NEAR_PEAK * roofline.gflops and len(task.task.variants) == 1:
+        return 0.0
+    # A kernel whose data stays in cache beats the memory's bandwidth, and may still be improved.
+    return max(headroom, _LEAST_HEADROOM)

@@ -1,0 +1,32 @@
+"""Whether a tuned run has done its job."""
+
+from tvmflow.config.settings import Settings
+from tvmflow.domain.summary import TaskStatus
+from tvmflow.journal.state import RunState
+
+_NAMED = 3
+
+
+def exit_status(state: RunState, settings: Settings) -> int:
+    return 0 if problem(state, settings) is None else 1
+
+
+def problem(state: RunState, settings: Settings) -> str | None:
+    """Return why the run counts as failed, or None."""
+    if state.graph_attempts and (failure := state.graph_attempts[-1].failure):
+        return failure.cause
+    if state.library is None:
+        return "No model was compiled."
+    if state.verification and not state.verification.passed:
+        return "The compiled model failed its check."
+    if unresolved := _named(state, TaskStatus.UNRESOLVED):
+        advice = "" if settings.resolve else " Run without --no-resolve to try the remedies."
+        return f"No working schedule was found for {unresolved}.{advice}"
+    if settings.strict and (fallen := _named(state, TaskStatus.FALLBACK)):
+        return f"--strict allows no fallback, and a default schedule was needed for {fallen}."
+    return None
+
+
+def _named(state: RunState, status: TaskStatus) -> str:
+    keys = [key for key, task in state.tasks.items() if task.status is status]
+    return ", ".join(keys[:_NAMED]) + (f" and {len(keys) - _NAMED} more" if len(keys) > _NAMED else "")
