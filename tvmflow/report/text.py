@@ -1,12 +1,20 @@
 """Figures and users' text, written the same way wherever they appear."""
 
 import hashlib
+import json
 import re
+from dataclasses import dataclass
 
 from tvmflow.config.secrets import redact
 
 MISSING = "n/a"
 _MARKDOWN_SYNTAX = r"[&<>\\`*\[\]|#~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
+
+
+@dataclass(frozen=True)
+class TextTable:
+    header: list[str]
+    rows: list[list[str]]
 
 
 def number(value: float | None) -> str:
@@ -20,6 +28,10 @@ def number(value: float | None) -> str:
 
 def milliseconds(value: float | None) -> str:
     return MISSING if value is None or value != value else f"{number(value)} ms"
+
+
+def ratio(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.2f}x"
 
 
 def percent(fraction: float | None, signed: bool = False) -> str:
@@ -37,6 +49,14 @@ def duration(seconds: float) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def setting(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or value == {} or value == []:
+        return "none"
+    return redact(value if isinstance(value, str) else json.dumps(value))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -1,10 +1,10 @@
 """A run's result in plain sentences, shared by its page in MLflow and its report."""
 
+from tvmflow.errors import INTERRUPTED
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import text
 
-INTERRUPTED = 130
 REFERENCE_NAMES = {
     "onnxruntime": "ONNX Runtime",
     "given": "the given outputs",

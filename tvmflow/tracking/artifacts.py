@@ -13,6 +13,7 @@ from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import tables
 from tvmflow.report.history import History
+from tvmflow.report.run_page import run_page
 from tvmflow.report.text import safe_name
 from tvmflow.tracking import reuse
 
@@ -44,6 +45,7 @@ def write_account(history: History, destination: Path) -> None:
     version = {b"tvmflow.format": str(tables.FORMAT_VERSION).encode()}
     trials = trials.replace_schema_metadata(trials.schema.metadata | version)
     pyarrow.parquet.write_table(trials, destination / "trials.parquet")
+    write_atomically(destination / "report.html", run_page(history))
 
 
 def write_sources(state: RunState, destination: Path) -> None:

@@ -8,10 +8,9 @@ from typing import Self
 
 import mlflow
 
-from tvmflow.errors import TvmflowError
+from tvmflow.errors import INTERRUPTED, TvmflowError
 from tvmflow.journal.events import Entry, RunEnded
 from tvmflow.journal.folder import RunFolder
-from tvmflow.report import verdict
 from tvmflow.tracking.projection import Projection
 from tvmflow.tracking.store import reaching_store
 
@@ -131,7 +130,7 @@ class Projector:
         with suppress(OSError, ValueError, IndexError), self._folder.journal.open("rb") as journal:
             journal.seek(max(0, self._folder.journal.stat().st_size - 65536))
             event = Entry.model_validate_json(journal.readlines()[-1]).event
-            return isinstance(event, RunEnded) and event.exit_status == verdict.INTERRUPTED
+            return isinstance(event, RunEnded) and event.exit_status == INTERRUPTED
         return False
 
     def _note_progress(self) -> None:

@@ -1,16 +1,19 @@
 """Finding runs by the names that people use, and reading their journals."""
 
+import math
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
+from tvmflow.domain.frozen import Frozen
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.journal.file import Reader
 from tvmflow.journal.folder import RunFolder
@@ -21,6 +24,35 @@ from tvmflow.tracking.store import get_run, reaching_store
 TUNING_RUNS = f"tags.`{tags.FORMAT}` LIKE '%'"
 NEWEST_FIRST = "attributes.start_time DESC"
 SHORTEST_PREFIX = 4
+
+
+class ListedRun(Frozen):
+    """A row of `tvmflow runs --json`."""
+
+    run_id: str
+    name: str
+    started: datetime
+    ending: str
+    model: str | None
+    target: str | None
+    latency_ms: float | None
+    speedup: float | None
+    trials: int
+    model_uri: str | None
+
+
+def list_runs(model: str | None, experiment: str | None, limit: int) -> list[ListedRun]:
+    conditions = [TUNING_RUNS] + ([f"tags.`{tags.MODEL}` ILIKE '{_pattern(model)}'"] if model else [])
+    with reaching_store() as client:
+        if experiment is None:
+            experiments = experiment_ids(client)
+        elif chosen := client.get_experiment_by_name(experiment):
+            experiments = [chosen.experiment_id]
+        else:
+            known = [each.name for each in client.search_experiments()]
+            raise InputError(f"This store has no experiment {experiment!r}.{did_you_mean(experiment, known)}")
+        found = [_listed(run) for run in search(client, experiments, conditions, limit)]
+    return [run for run in found if not model or (run.model or "").lower() == model.lower()]
 
 
 def experiment_ids(client: MlflowClient) -> list[str]:
@@ -96,10 +128,29 @@ def download(client: MlflowClient, run_id: str, artifact: str, folder: str) -> P
     return Path(client.download_artifacts(run_id, artifact, folder))
 
 
+def _listed(run: Run) -> ListedRun:
+    metrics = {key: value for key, value in run.data.metrics.items() if not math.isnan(value)}
+    return ListedRun(
+        run_id=run.info.run_id,
+        name=run.info.run_name,
+        started=datetime.fromtimestamp(run.info.start_time / 1e3, UTC),
+        ending=run.data.tags.get(tags.ENDING, "running"),
+        model=run.data.tags.get(tags.MODEL),
+        target=run.data.tags.get(tags.TARGET),
+        latency_ms=metrics.get("latency_ms"),
+        speedup=metrics.get("speedup"),
+        trials=int(metrics.get("trials/total", 0)),
+        model_uri=run.data.tags.get(tags.MODEL_URI),
+    )
+
+
+def _pattern(name: str) -> str:
+    """The query language has no escapes, so a wildcard stands for anything unusual. Check what it finds."""
+    return re.sub(r"[^A-Za-z0-9 .=-]", "_", name)
+
+
 def _by_name(client: MlflowClient, experiments: Sequence[str], name: str) -> dict[str, str]:
-    # The query language has no escapes, so anything unusual is matched by a wildcard and compared here.
-    pattern = re.sub(r"[^A-Za-z0-9 .=-]", "_", name)
-    runs = search(client, experiments, [f"attributes.run_name LIKE '{pattern}'"], 100)
+    runs = search(client, experiments, [f"attributes.run_name LIKE '{_pattern(name)}'"], 100)
     return {run.info.run_id: name for run in runs if run.info.run_name == name}
 
 

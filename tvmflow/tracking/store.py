@@ -1,5 +1,6 @@
 """The MLflow store: reaching it, and opening and ending runs in it."""
 
+import getpass
 import os
 import re
 import shlex
@@ -21,6 +22,7 @@ from tvmflow.report.text import markdown, safe_name, shorten
 from tvmflow.tracking import tags
 
 DEFAULT_EXPERIMENT_ID = "0"
+SOURCE = "tvmflow"
 LOCAL_VIEWER = "http://127.0.0.1:5000"
 MACHINE_LEARNING_PAGES = "?workflowType=machine_learning"
 EXPERIMENT_KIND = "mlflow.experimentKind"
@@ -106,6 +108,9 @@ def start_run(
         else:
             if parent and parent.info.experiment_id == experiment_id:
                 first_tags[tags.PARENT] = parent.info.run_id
+            first_tags[tags.SOURCE] = SOURCE
+            with suppress(KeyError, OSError):  # A container's user may have no name.
+                first_tags["mlflow.user"] = getpass.getuser()
             run = client.create_run(experiment_id, tags=first_tags)
         run_id: str = run.info.run_id
         _experiment_of_run[run_id] = experiment_id
@@ -119,6 +124,11 @@ def start_run(
         client.set_tag(run_id, tags.RUN_NAME, run_name or f"{safe_name(subject, 80)}-{run_id[:6]}")
         _open_on_runs_page(client, experiment_id)
     return run_id
+
+
+def is_ours(run: Run) -> bool:
+    """Tell a run that tvmflow began from a user's own, which it only adds to."""
+    return tags.SETTINGS in run.data.tags or run.data.tags.get(tags.SOURCE) == SOURCE
 
 
 def fail_run(run_id: str, message: str) -> None:

@@ -1,20 +1,19 @@
 """A run's tags and params. Later runs search by these names, so they are a stored format."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from tvmflow.config.secrets import redact
 from tvmflow.journal.state import RunState
 from tvmflow.report import verdict
 from tvmflow.report.description import describe
-from tvmflow.report.text import shorten
+from tvmflow.report.text import setting, shorten
 
 FORMAT_VERSION = "1"
 MAX_LENGTH = 8000
 MAX_PARAM_LENGTH = 6000
 
 PARENT = "mlflow.parentRunId"
+SOURCE = "mlflow.source.name"
 RUN_NAME = "mlflow.runName"
 DESCRIPTION = "mlflow.note.content"
 TABLES = "mlflow.loggedArtifacts"
@@ -39,17 +38,8 @@ REUSE_GRAPH = "tvmflow.reuse.graph"
 REUSE_REMEDIES = "tvmflow.reuse.remedies"
 
 
-def spell(value: Any) -> str:
-    """Write a setting as a param or a tag shows it."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if value is None or value == {} or value == []:
-        return "none"
-    return redact(value if isinstance(value, str) else json.dumps(value))
-
-
 def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
-    return {name: shorten(spell(value), MAX_PARAM_LENGTH) for name, value in settings.items()}
+    return {name: shorten(setting(value), MAX_PARAM_LENGTH) for name, value in settings.items()}
 
 
 def run_tags(state: RunState) -> dict[str, str]:
@@ -74,6 +64,7 @@ def run_tags(state: RunState) -> dict[str, str]:
     if state.registration:
         values[MODEL_URI] = state.registration.model_uri
     for number, resume in enumerate(state.resumes, start=1):
-        values["tvmflow.resumes"] = number
-        values |= {f"tvmflow.resume.{number}.{name}": spell(value) for name, value in resume.changes.items()}
-    return {key: shorten(spell(value), MAX_LENGTH) for key, value in values.items() if value is not None}
+        values |= {
+            f"tvmflow.resume.{number}.{name}": setting(value) for name, value in resume.changes.items()
+        }
+    return {key: shorten(setting(value), MAX_LENGTH) for key, value in values.items() if value is not None}

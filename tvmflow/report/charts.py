@@ -1,0 +1,101 @@
+"""What all of the pages' plotly figures share.
+
+They are plain dictionaries: plotly's classes take longer to import than a report takes to build.
+"""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvmflow.report.history import Point
+
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
+    "#2266bb",
+    "#e08a00",
+    "#16876a",
+    "#c8402f",
+    "#8a5bb5",
+    "#8dbbe8",
+    "#8b95a1",
+)
+SERIES = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#8c6d31", "#d16ba5")
+MAX_POINTS = 1500
+MAX_LABEL = 46
+
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    figure: dict[str, Any]
+    wide: bool = False
+
+
+def figure(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
+    return {"data": traces, "layout": {"xaxis": x, "yaxis": y, "height": 290, **layout}}
+
+
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    return {"title": {"text": title, "standoff": 8}, "automargin": True, "gridcolor": "#e8ebef", **options}
+
+
+def milliseconds_axis(traces: list[Trace]) -> dict[str, Any]:
+    """Start at zero, unless a slow beginning would then flatten all that follows."""
+    values = [value for trace in traces for value in trace["y"]]
+    if max(values) > 10 * min(values):
+        return axis("ms", type="log", dtick="D2", tickformat=",.3~r", minorloglabels="complete")
+    return axis("ms", range=[0, 1.1 * max(values)])
+
+
+def rows_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """Label rows 0, 1, ... from the top. As categories, two labels cut to one text would merge."""
+    shown = [
+        literal(name if len(name) <= MAX_LABEL else f"{name[: MAX_LABEL - 11]}…{name[-10:]}")
+        for name in labels
+    ]
+    return axis(
+        tickvals=list(range(len(labels))),
+        ticktext=shown,
+        range=[len(labels) - 0.4, -0.6],
+        showgrid=False,
+        zeroline=False,
+        ticklabelstandoff=6,
+    )
+
+
+def rows_height(rows: int, pixels: int = 24) -> int:
+    return 100 + pixels * rows
+
+
+def bars(name: str, values: Sequence[float | None], hovers: Sequence[str], colour: str | list[str]) -> Trace:
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": literal(name),
+        "x": list(values),
+        "y": list(range(len(values))),
+        "marker": {"color": colour},
+        "hovertext": [literal(hover) for hover in hovers],
+        "hoverinfo": "text",
+    }
+
+
+def steps(name: str, curve: Sequence[Point], field: str, colour: str) -> Trace:
+    """Draw a curve against one of its points' fields, `trials` or `elapsed`."""
+    kept = [*curve[: -1 : len(curve) // MAX_POINTS + 1], *curve[-1:]]
+    return {
+        "name": literal(name),
+        "x": [getattr(point, field) for point in kept],
+        "y": [point.value for point in kept],
+        "mode": "lines" if getattr(kept[0], field) != getattr(kept[-1], field) else "markers",
+        "line": {"shape": "hv", "color": colour},
+        "hovertemplate": "%{y:.4~g} ms at %{x:,.0f}<extra></extra>",
+    }
+
+
+def literal(label: str) -> str:
+    """plotly reads its own subset of HTML in every label."""
+    return html.escape(label, quote=False)

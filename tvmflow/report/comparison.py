@@ -1,0 +1,308 @@
+"""Runs compared with the first of them, as a whole and task by task."""
+
+import hashlib
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import pandas as pd
+
+from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.outcome import Timing
+from tvmflow.domain.summary import Summary
+from tvmflow.journal.events import RunStarted
+from tvmflow.journal.summary import milliseconds, summarise
+from tvmflow.report import text
+from tvmflow.report.history import History, Point
+from tvmflow.report.tables import TaskRow, task_rows
+
+LEAST_TASK_NOISE = 0.05
+LEAST_MODEL_NOISE = 0.02
+UNKNOWN_NOISE = 0.10
+"""Assumed where a run didn't measure its own."""
+ENOUGH_TWINS = 5
+
+Verdict = Literal["faster", "slower", "within noise", "same schedule", "not timed", "added", "removed"]
+
+
+@dataclass(frozen=True)
+class RunDigest:
+    """What a comparison needs of a run, which lets its trials be freed."""
+
+    name: str
+    start: RunStarted
+    summary: Summary
+    timing: Timing | None
+    reference: str | None
+    estimated_ms: float | None
+    curve: list[Point]
+    tasks: dict[str, TaskRow]
+    schedules: dict[str, str]
+    """A hash of what each task runs."""
+
+    @classmethod
+    def of(cls, name: str, history: History) -> Self:
+        state = history.state
+        assert state.start
+        settings = dict(state.start.settings)
+        for resume in state.resumes:
+            settings |= resume.changes
+        kept = {
+            key: [(best.trial.workload, best.trial.candidate.trace) for best in task.chosen]
+            for key, task in state.tasks.items()
+        }
+        return cls(
+            name=name,
+            start=state.start.model_copy(update={"settings": settings}),
+            summary=summarise(state),
+            timing=state.timing,
+            reference=state.verification.reference if state.verification else None,
+            estimated_ms=milliseconds(state.estimated_seconds),
+            curve=history.estimated_ms,
+            tasks={row.task: row for row in task_rows(state)},
+            schedules={
+                key: hashlib.sha256(repr(pairs).encode()).hexdigest()
+                for key, pairs in kept.items()
+                if pairs and all(trace for _, trace in pairs)
+            },
+        )
+
+
+class ModelChange(Frozen):
+    change: float
+    """Of the time: 0.05 is 5% slower than the first run."""
+    noise: float
+    basis: Literal["latency relative to the reference", "latency", "sum of kernels"]
+    verdict: Verdict
+
+
+class ComparedRun(Frozen):
+    label: str
+    name: str
+    summary: Summary
+    estimated_latency_ms: float | None
+    against_first: ModelChange | None
+    """None for the first run, and where the two have no time in common."""
+
+
+class TaskChange(Frozen):
+    verdict: Verdict
+    effect_ms: float | None = None
+    """What it adds to the model's time."""
+    change: float | None = None
+    noise: float | None = None
+
+
+class ComparedTask(Frozen):
+    task: str
+    total_ms: dict[str, float | None]
+    """Of all its calls, by the label of each run that has it."""
+    changes: dict[str, TaskChange]
+
+
+class Comparison(Frozen):
+    """What `tvmflow compare --json` prints."""
+
+    format_version: int = 1
+    runs: tuple[ComparedRun, ...]
+    settings: dict[str, tuple[str, ...]]
+    """Those that differ, with each run's value."""
+    tasks: tuple[ComparedTask, ...]
+    """The largest effect on the model first."""
+    warnings: tuple[str, ...]
+
+    def as_frame(self) -> pd.DataFrame:
+        columns: dict[str, pd.Series] = {"task": pd.Series([task.task for task in self.tasks], dtype="str")}
+        for run in self.runs:
+            times = [task.total_ms.get(run.label) for task in self.tasks]
+            columns[f"ms_{run.label}"] = pd.Series(times, dtype="float64")
+        for run in self.runs[1:]:
+            changes = [task.changes.get(run.label) for task in self.tasks]
+            for field, dtype in (("effect_ms", "float64"), ("change", "float64"), ("verdict", "object")):
+                values = [getattr(change, field, None) for change in changes]
+                columns[f"{field}_{run.label}"] = pd.Series(values, dtype=dtype)
+        frame = pd.DataFrame(columns)
+        frame.attrs.update(self.model_dump(mode="json", exclude={"tasks"}))
+        return frame
+
+    def gate_failures(self, limit: float) -> list[str]:
+        """Say why each run fails a limit on slowing down. What can't be judged doesn't pass."""
+        failures, first = [], self.runs[0]
+        for run in self.runs[1:]:
+            against = run.against_first
+            untimed = run.summary.latency_ms is None and first.summary.latency_ms is not None
+            if against is None or untimed:
+                failures.append(f"{run.name} can't be held to the limit: it or {first.name} has no latency.")
+            elif against.change > limit:
+                doubt = ", though within noise" if against.verdict == "within noise" else ""
+                failures.append(
+                    f"{run.name} is {against.change:.1%} slower than {first.name}: "
+                    f"over the limit of {100 * limit:g}%{doubt}."
+                )
+        return failures
+
+
+def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
+    labelled = {_label(index): run for index, run in enumerate(runs)}
+    first, others = _label(0), list(labelled)[1:]
+    changes = {label: _task_changes(runs[0], labelled[label]) for label in others}
+    tasks = [
+        ComparedTask(
+            task=key,
+            total_ms={label: run.tasks[key].total_ms for label, run in labelled.items() if key in run.tasks},
+            changes={label: changes[label][key] for label in others if key in changes[label]},
+        )
+        for key in dict.fromkeys(key for run in runs for key in run.tasks)
+    ]
+    tasks.sort(key=lambda task: -max((abs(each.effect_ms or 0) for each in task.changes.values()), default=0))
+    return Comparison(
+        runs=tuple(
+            ComparedRun(
+                label=label,
+                name=run.name,
+                summary=run.summary,
+                estimated_latency_ms=run.estimated_ms,
+                against_first=None if label == first else _model_change(runs[0], run),
+            )
+            for label, run in labelled.items()
+        ),
+        settings=_differing_settings(runs),
+        tasks=tuple(tasks),
+        warnings=tuple(_warnings(labelled)),
+    )
+
+
+def _label(index: int) -> str:
+    """A, B, ..., Z, AA, AB, as in a spreadsheet."""
+    return (_label(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def _judge(change: float, noise: float) -> Verdict:
+    if abs(math.log1p(change)) <= math.log1p(noise):
+        return "within noise"
+    return "slower" if change > 0 else "faster"
+
+
+def _model_change(old: RunDigest, new: RunDigest) -> ModelChange | None:
+    if old.timing and new.timing:
+        if old.timing.speedup and new.timing.speedup and _reference_identity(old) == _reference_identity(new):
+            # Each run timed the same reference beside its model, so this ratio is free of drift.
+            change = old.timing.speedup / new.timing.speedup - 1
+            noise = max(LEAST_MODEL_NOISE, math.hypot(_spread(old.timing), _spread(new.timing)))
+            basis = "latency relative to the reference"
+        else:
+            change, noise, basis = new.timing.seconds / old.timing.seconds - 1, UNKNOWN_NOISE, "latency"
+    elif old.estimated_ms and new.estimated_ms:
+        change, noise, basis = new.estimated_ms / old.estimated_ms - 1, UNKNOWN_NOISE, "sum of kernels"
+    else:
+        return None
+    return ModelChange.model_validate(
+        {"change": change, "noise": noise, "basis": basis, "verdict": _judge(change, noise)}
+    )
+
+
+def _reference_identity(run: RunDigest) -> object:
+    """Equal for runs whose references did the same work, on the same device."""
+    start = run.start
+    library = start.versions.get("onnxruntime" if run.reference == "onnxruntime" else "tvm")
+    target = start.environment.target if start.environment and run.reference != "onnxruntime" else None
+    return run.reference, library, target, start.model.sha256, _hardware(run)
+
+
+def _spread(timing: Timing) -> float:
+    if not (timing.speedup and timing.speedup_quartiles):
+        return UNKNOWN_NOISE
+    low, high = timing.speedup_quartiles
+    return (high - low) / 2 / timing.speedup
+
+
+def _task_changes(old: RunDigest, new: RunDigest) -> dict[str, TaskChange]:
+    same_place = _hardware(old) == _hardware(new) and _target(old) == _target(new)
+    twins = {
+        key for key, schedule in old.schedules.items() if same_place and new.schedules.get(key) == schedule
+    }
+    least_noise = max(LEAST_TASK_NOISE, _drift(old, new, twins))
+    typical = _typical_noise(old), _typical_noise(new)
+    changes = {}
+    for key in old.tasks.keys() | new.tasks.keys():
+        before, after = old.tasks.get(key), new.tasks.get(key)
+        if before is None:
+            changes[key] = TaskChange(verdict="added", effect_ms=after.total_ms if after else None)
+        elif after is None:
+            changes[key] = TaskChange(verdict="removed", effect_ms=before.total_ms and -before.total_ms)
+        elif before.total_ms and after.total_ms:
+            change = after.total_ms / before.total_ms - 1
+            # `noise` is a median; twice it covers most repeated timings.
+            scatter = math.hypot(before.noise or typical[0], after.noise or typical[1])
+            noise = max(least_noise, 2 * scatter)
+            verdict = (
+                "same schedule" if key in twins and before.calls == after.calls else _judge(change, noise)
+            )
+            effect = after.total_ms - before.total_ms
+            changes[key] = TaskChange(verdict=verdict, effect_ms=effect, change=change, noise=noise)
+        else:
+            changes[key] = TaskChange(verdict="not timed")
+    return changes
+
+
+def _typical_noise(run: RunDigest) -> float:
+    measured = [row.noise for row in run.tasks.values() if row.noise is not None]
+    return statistics.median(measured) if measured else UNKNOWN_NOISE / math.sqrt(8)
+
+
+def _drift(old: RunDigest, new: RunDigest, twins: set[str]) -> float:
+    """Tasks with the same schedule in both runs differ by noise alone, so they measure it."""
+    pairs = [(old.tasks[key].latency_ms, new.tasks[key].latency_ms) for key in twins]
+    gaps = [abs(math.log(after / before)) for before, after in pairs if before and after]
+    if len(gaps) < ENOUGH_TWINS:
+        return 0.0
+    return math.expm1(statistics.quantiles(gaps, n=10, method="inclusive")[-1])
+
+
+def _hardware(run: RunDigest) -> str:
+    environment = run.start.environment
+    if environment is None or environment.device is None:
+        return "an unknown device"
+    return f"{environment.device} with {text.count(environment.threads, 'thread')}"
+
+
+def _target(run: RunDigest) -> str | None:
+    return run.start.environment.target if run.start.environment else None
+
+
+def _differing_settings(runs: Sequence[RunDigest]) -> dict[str, tuple[str, ...]]:
+    described = [
+        {
+            **run.start.settings,
+            "model hash": run.start.model.sha256[:12],
+            "target name": run.start.environment and run.start.environment.target_name,
+            "device": run.start.environment and run.start.environment.device,
+            **{f"{library} version": version for library, version in run.start.versions.items()},
+        }
+        for run in runs
+    ]
+    names = dict.fromkeys(name for values in described for name in values)
+    table = {name: tuple(text.setting(values.get(name)) for values in described) for name in names}
+    return {name: values for name, values in table.items() if len(set(values)) > 1}
+
+
+def _warnings(labelled: dict[str, RunDigest]) -> list[str]:
+    first, warnings = _label(0), []
+    for label, run in list(labelled.items())[1:]:
+        baseline = labelled[first]
+        if _hardware(run) != _hardware(baseline):
+            warnings.append(
+                f"Different hardware: {first} ran on {_hardware(baseline)}, and {label} on {_hardware(run)}. "
+                "Their differences may be the machines', not the tuning's."
+            )
+        if not baseline.tasks.keys() & run.tasks.keys():
+            warnings.append(f"{first} and {label} have no task in common.")
+    for label, run in labelled.items():
+        if run.summary.exit_status != 0:
+            status = run.summary.exit_status
+            warnings.append(
+                f"{label} hasn't ended." if status is None else f"{label} ended with exit status {status}."
+            )
+    return warnings

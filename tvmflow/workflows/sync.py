@@ -1,0 +1,75 @@
+"""Complete in the store what an outage or a kill left on this machine alone."""
+
+from collections.abc import Iterator
+
+from tvmflow import models, tuner
+from tvmflow.errors import INTERRUPTED, InputError, MachineError
+from tvmflow.journal import events
+from tvmflow.journal.file import Journal, Reader, is_open
+from tvmflow.journal.folder import RunFolder, home
+from tvmflow.journal.state import RunState
+from tvmflow.tracking import runs, store
+from tvmflow.tracking.projector import Projector
+from tvmflow.workflows.release import release
+from tvmflow.workflows.resume import settings_in_force
+
+
+def sync(run: str) -> RunState:
+    """Project a run's whole journal, and register its model if only that was left. Repeating adds nothing."""
+    run_id = runs.find_run(run)
+    folder = RunFolder.of(run_id)
+    if not folder.journal.exists():
+        raise InputError(
+            f"This machine has no journal of run {run_id} in {folder.root}. "
+            "Sync on the machine, and with the TVMFLOW_HOME, that tuned it."
+        )
+    with runs.journal_of(run_id) as latest:
+        if latest != folder.journal:
+            raise InputError(
+                f"The store has more of run {run_id} than this machine: it was resumed elsewhere."
+            )
+    with store.reaching_store() as client:
+        owns_run = store.is_ours(client.get_run(run_id))
+    with Journal(folder.journal) as journal, Projector(run_id, folder, owns_run) as projector:
+        if owns_run and journal.state.start:
+            _finish(journal, folder)
+    if projector.problem:
+        raise MachineError(projector.problem)
+    return journal.state
+
+
+def unsynced_runs() -> Iterator[str]:
+    """Yield the ids of this store's runs that have stopped on this machine, and that it may lack parts of."""
+    with store.reaching_store() as client:
+        for journal in sorted((home() / "runs").glob("*/journal.jsonl")):
+            run_id = journal.parent.name
+            if not RunFolder(journal.parent).synced.exists() and not is_open(journal):
+                run = store.get_run(client, run_id)
+                if run and run.info.lifecycle_stage == "active":
+                    yield run_id
+
+
+def _finish(journal: Journal, folder: RunFolder) -> None:
+    """RunResumed comes first, so that the time since the run stopped doesn't count as its work."""
+    state = journal.state
+    ended_by_itself = state.end is not None and state.end.exit_status in (0, 1)
+    if not ended_by_itself and _last_stage(journal) == "register":
+        settings = settings_in_force(state)
+        model = models.saved_files(folder.model)
+        journal.append(events.RunResumed())
+        try:
+            release(journal, None, folder, model, settings)
+        except MachineError as error:
+            journal.append(events.RunEnded(exit_status=error.exit_status, message=str(error)))
+            raise
+        problem = tuner.problem(state, settings)
+        journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))
+    elif state.end is None:
+        journal.append(events.RunResumed())
+        journal.append(events.RunEnded(exit_status=INTERRUPTED, message="Its process was killed."))
+
+
+def _last_stage(journal: Journal) -> str | None:
+    happenings = (entry.event for entry in Reader(journal.path).new_entries())
+    stages = [event.stage for event in happenings if isinstance(event, events.StageEntered)]
+    return stages[-1] if stages else None
