@@ -6,13 +6,15 @@ import numpy as np
 import onnx
 import onnx.parser
 import tvm
-from tvm import relax, te
+import tvm_ffi
+from tvm import relax, te, tirx
 
 from tvmflow.domain.candidate import Candidate, Origin, Record
-from tvmflow.domain.jobs import Build, Compile, DescribeTarget, ExtractTasks
+from tvmflow.domain.jobs import Build, Compile, DescribeTarget, ExtractTasks, Propose
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan, Plan
 from tvmflow.native.dispatch import handle
+from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import encode
 
 ORIN = "nvidia/jetson-agx-orin-64gb"
@@ -107,3 +109,36 @@ def run_kernel(library, path, *arrays):
 
 def random_array(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype("float32")
+
+
+def on_cpu(module, *arrays):
+    """Run a GPU schedule's loops one after another, and return all arguments as it left them.
+
+    That is faithful for kernels whose threads share no memory. `local` buffers stay inside their thread.
+    """
+
+    def serial(loop):
+        if loop.thread_binding is None:
+            return loop
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
+
+    func = module["main"]
+    assert 'scope="shared' not in func.script()
+    tensors = [tvm.runtime.tensor(array) for array in arrays]
+    tvm.compile(func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, serial))), "llvm")(*tensors)
+    return [tensor.numpy() for tensor in tensors]
+
+
+def device_source(module, target):
+    """Return the code that TVM generates for a GPU."""
+    return tvm.tirx.build(module, tvm_target(environment_of(target))).imports[0].inspect_source()
+
+
+def propose(workload, target="native", count=2, history=(), seed=0, **plan):
+    plan = Plan(**{"strategy": "replay-trace"} | plan)
+    environment = environment_of(target)
+    return handle(
+        Propose(
+            workload=workload, plan=plan, environment=environment, history=history, count=count, seed=seed
+        )
+    )

@@ -16,6 +16,7 @@ HANDLERS = {
     "Build": "compiler.kernel:build_kernel",
     "Measure": "measure.kernel:measure_kernel",
     "Compile": "compiler.model:compile_model",
+    "DescribeOutputs": "measure.outputs:describe_outputs",
     "CheckModel": "measure.model:check_model",
     "TimeModel": "measure.model:time_model",
     "ProfileModel": "measure.profile:profile_model",

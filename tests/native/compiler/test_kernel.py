@@ -60,7 +60,7 @@ def test_a_build_survives_files_that_cannot_be_deleted(tmp_path, monkeypatch):
 def test_a_missing_linker_is_the_machines_fault_unless_nothing_is_run(tmp_path, monkeypatch):
     unmeasured = environment_of().model_copy(update={"device": None})
     monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(MachineError, match="no-such-compiler.*CC"):
+    with pytest.raises(MachineError, match=r"no-such-compiler.*CC"):
         build(WORKLOAD, FALLBACK, tmp_path)
     assert build(WORKLOAD, FALLBACK, tmp_path, environment=unmeasured).library == b""
 

@@ -1,14 +1,10 @@
 import hashlib
-import json
 import shutil
 import tarfile
 
 import numpy as np
 import onnxruntime
 import pytest
-import tvm
-from tvm import relax
-from tvm.s_tir import meta_schedule as ms
 
 from tests.support import workers
 from tests.support.workers import ORIN, STOCK, compile_model, extract, records_of, run_model
@@ -16,7 +12,6 @@ from tvmflow.domain.jobs import SplitWorkload
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.native.compiler import model as compiler
 from tvmflow.native.dispatch import handle
-from tvmflow.native.graph.calls import kernels
 
 IMAGE = workers.random_array(1, 2, 8, 8)
 

@@ -17,6 +17,12 @@ class DeviceLimitError(ValueError):
 
 def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     """Build a module of scheduled kernels, and raise DeviceLimitError unless the device can launch all."""
+    for func in module.functions.values():
+        if buffer := _written_by_host(func.body):
+            raise DeviceLimitError(
+                f"No loop around the stage that writes `{buffer}` is bound to a GPU thread, "
+                "so the host would touch the device's memory."
+            )
     watcher = _Watcher()
     with tvm.transform.PassContext(instruments=[watcher]):
         built = tvm.tirx.build(module, target)
@@ -24,6 +30,24 @@ def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
         if problem := next(_problems(func, target), None):
             raise DeviceLimitError(problem)
     return built
+
+
+def launches(node: tirx.Stmt) -> bool:
+    if isinstance(node, tirx.For):
+        return node.thread_binding is not None
+    return isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent"
+
+
+def _written_by_host(body: tirx.Stmt) -> str | None:
+    written = []
+
+    def visit(node: tirx.Stmt) -> tvm_ffi.WalkResult | None:
+        if isinstance(node, tirx.BufferStore) and node.buffer.scope() == "global":
+            written.append(str(node.buffer.name))
+        return tvm_ffi.WalkResult.SKIP if launches(node) else None
+
+    tvm_ffi.structural_walk(body, ((tirx.For, tirx.AttrStmt, tirx.BufferStore), visit), order="pre")
+    return written[0] if written else None
 
 
 @tvm.instrument.pass_instrument
@@ -43,8 +67,7 @@ class _Watcher:
 def _problems(func: tirx.PrimFunc, target: Target) -> Iterator[str]:
     scopes: list[tirx.AttrStmt] = []
     tvm_ffi.structural_walk(func.body, (tirx.AttrStmt, scopes.append))
-    launches = [scope for scope in scopes if scope.attr_key == "thread_extent" and _is_fixed(scope.value)]
-    extents = {str(scope.node.thread_tag): int(scope.value) for scope in launches}
+    extents = {str(s.node.thread_tag): int(s.value) for s in scopes if launches(s) and _is_fixed(s.value)}
     threads = math.prod(n for tag, n in extents.items() if tag.startswith("threadIdx"))
     if threads > (most := int(target.attrs["max_threads_per_block"])):
         yield f"The kernel uses {threads} threads a block, and max_threads_per_block is {most}."
@@ -60,7 +83,8 @@ def _problems(func: tirx.PrimFunc, target: Target) -> Iterator[str]:
     for buffer in buffers:
         if buffer.scope() == "global":
             yield f"Cannot allocate global memory for {buffer.name} inside a GPU kernel."
-    if not s_tir.analysis.verify_gpu_code(func, {"max_vthread": 8, "max_vector_bytes": 16}):
+    checkable = all(_is_fixed(scope.value) for scope in scopes if launches(scope))
+    if checkable and not s_tir.analysis.verify_gpu_code(func, {"max_vthread": 8, "max_vector_bytes": 16}):
         yield "The kernel's threads disagree on an extent, or it uses vectors wider than 16 bytes."
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import tvm
+import tvm_ffi
 from tvm import relax, te, tirx
 
 from tvmflow.domain.environment import Environment
@@ -61,6 +62,7 @@ def compile_model(job: Compile) -> Library:
         kernels=len(set(code.symbols.values())),
         kernels_with_record=len(code.with_record),
         tasks=code.tasks,
+        module_hash=str(tvm_ffi.structural_hash(imported.module)) if job.model.function else None,
     )
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.target import Target
 
 from tvmflow.domain.environment import Environment
-from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.compiler.limits import build_for_gpu, launches
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import replay, trace_json
@@ -58,7 +59,8 @@ def _dlight_rules() -> Iterator[Any]:
 
 def _each_block(schedule: s_tir.Schedule, step: Callable[[s_tir.Schedule, SBlockRV], None]) -> None:
     """Apply a step to every block that takes it. TVM refuses a step that would change the result."""
-    if not isinstance(schedule.mod["main"].body, s_tir.SBlockRealize):
+    body = schedule.mod["main"].body
+    if not isinstance(body, s_tir.SBlockRealize) or body.block.name_hint != "root":
         return
     for block in schedule.get_child_blocks(schedule.get_sblock("root")):
         with contextlib.suppress(s_tir.ScheduleError):
@@ -93,7 +95,11 @@ def _parallelize(schedule: s_tir.Schedule, block: SBlockRV, threads: int) -> Non
 def _bind(schedule: s_tir.Schedule, block: SBlockRV, target: Target) -> None:
     """Make a launch of each stage, with a thread for each of its outputs."""
     nest = schedule.get_loops(block)
-    if any(schedule.get(loop).thread_binding is not None for loop in nest):
+    inside: list[tirx.Stmt] = []
+    tvm_ffi.structural_walk(
+        schedule.get(nest[0] if nest else block), ((tirx.For, tirx.AttrStmt), inside.append)
+    )
+    if any(map(launches, inside)):
         return
     loops = _outer_spatial_loops(schedule, block) or [schedule.add_unit_loop(nest[0] if nest else block)]
     most = min(GPU_THREADS, int(target.attrs["max_threads_per_block"]), _iterations(schedule, loops))

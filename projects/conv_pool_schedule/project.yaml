@@ -1,0 +1,3 @@
+model: conv_pool.py:handwritten
+target: nvidia/geforce-rtx-3090
+measure: none

@@ -1,0 +1,2 @@
+model: matmul_add
+time: 1m

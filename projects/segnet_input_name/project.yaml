@@ -1,0 +1,3 @@
+model: segnet
+input: input0=1x3x48x48
+time: 30s

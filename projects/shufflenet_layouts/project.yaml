@@ -1,0 +1,3 @@
+model: shufflenetv2
+layout: auto
+time: 1m
