@@ -54,13 +54,13 @@ def failed_attempts(state: RunState) -> Iterator[tuple[str, Attempt, Attempt | N
 
 
 def cures(state: RunState) -> dict[str, str]:
-    """Return the name of the remedy that cured each resolved task, for later runs to try first."""
-    found = {}
-    for key, task in state.tasks.items():
-        retry = task.attempts[-1].retry if task.status is TaskStatus.RESOLVED else None
-        if retry and not task.attempts[-1].failure:
-            found[key] = retry.remedy
-    return found
+    """Return the name of the remedy that cured each task, or the whole model, for later runs to try first."""
+    last = {key: task.attempts[-1] for key, task in state.tasks.items() if task.status is TaskStatus.RESOLVED}
+    if state.graph_attempts:
+        last[GRAPH] = state.graph_attempts[-1]
+    return {
+        key: attempt.retry.remedy for key, attempt in last.items() if attempt.retry and not attempt.failure
+    }
 
 
 def milliseconds(seconds: float | None) -> float | None:

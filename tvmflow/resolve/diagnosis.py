@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from tvmflow.domain.divergence_job import Divergence
 from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
 from tvmflow.domain.outcome import Verification
 from tvmflow.errors import MachineError
@@ -89,7 +90,7 @@ def of_trials(trials: Sequence[TrialFailed]) -> tuple[Failure, TrialFailed]:
     if example.fault:
         cause, evidence = _cause(example.step or "build", example.fault), _evidence(example.fault)
     else:
-        cause = f"The scheduled kernel's output differs from the unscheduled kernel's: {example.message}"
+        cause = f"The scheduled kernel's output differs from the unscheduled kernel's. {example.message}"
         evidence = {"mismatch": example.message}
     evidence |= {
         "schedule": example.candidate.origin.value,
@@ -156,21 +157,17 @@ def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
     )
 
 
-def of_mismatch(verification: Verification, node: str | None) -> Failure:
-    """Diagnose a model whose outputs are wrong. `node` is the first that TVM imports wrongly, if one is."""
-    wrong = {
-        output.name: output.problem or f"It is off by up to {output.error:.3g}."
-        for output in verification.outputs
-        if not output.agrees
-    }
+def of_mismatch(verification: Verification, divergence: Divergence | None) -> Failure:
+    """Diagnose a model whose outputs are wrong. `divergence` is where TVM's import goes wrong, if it does."""
+    wrong = {output.name: output.problem or "" for output in verification.outputs if not output.agrees}
     reference = {"onnxruntime": "ONNX Runtime", "given": "the given outputs"}.get(
         verification.reference, "the unscheduled build"
     )
-    cause = f"The compiled model disagrees with {reference} in {', '.join(wrong) or 'having no output'}."
+    cause = f"The compiled model disagrees with {reference} in {', '.join(map(repr, wrong)) or 'having no output'}."
     evidence = {"stage": "verify"} | {f"output {name}": problem for name, problem in wrong.items()}
-    if node:
-        cause += f" The first node that differs is {node}."
-        evidence |= {"stage": "import", "node": node}
+    if divergence:
+        cause += f" TVM imports it wrongly, and the first node that differs is {divergence}."
+        evidence |= {"stage": "import", "node": divergence.node, "operator": divergence.operator}
     return Failure(kind=FailureKind.WRONG_RESULT, cause=cause, evidence=evidence)
 
 

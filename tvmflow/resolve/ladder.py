@@ -40,6 +40,7 @@ LADDERS: dict[FailureKind, tuple[Remedy, ...]] = {
         remedies.replace_given_schedule,
         remedies.unroll_less,
         remedies.sample_at_random,
+        remedies.split_task,
     ),
     FailureKind.RUN_ERROR: (
         remedies.replace_given_schedule,
@@ -105,8 +106,9 @@ def next_retries(
         return
     ladder: list[Remedy] = []
     if len(earlier) < MAX_RETRIES and seconds < MAX_SECONDS:
-        ladder = [*own, *LADDERS.get(failure.kind, ())]
-        ladder.sort(key=lambda remedy: name_of(remedy) != remembered)
+        # The cure may have come after a later failure of another kind, so any ladder can hold it.
+        known = {name_of(remedy): remedy for rungs in (*LADDERS.values(), own) for remedy in rungs}
+        ladder = [*([known[remembered]] if remembered in known else []), *own, *LADDERS.get(failure.kind, ())]
     used = {retry.remedy for retry in earlier}
     for remedy in (*ladder, *LAST_RESORTS):
         if name_of(remedy) in used or (following := remedy(failure, plan)) is None:

@@ -57,7 +57,9 @@ def stop_inlining_into_producers(failure: Failure, plan: Plan) -> Plan | None:
     about_a_buffer = re.search(
         r"buffer|inline|undefined|not defined|allocat", _errors(failure), re.IGNORECASE
     )
-    return plan.changed(inline_into_producer=False) if _samples(plan) and about_a_buffer else None
+    # The rules for CPUs never do so.
+    on_gpu = failure.evidence.get("target") != "llvm"
+    return plan.changed(inline_into_producer=False) if on_gpu and about_a_buffer else None
 
 
 def drop_faulty_rule(failure: Failure, plan: Plan) -> Plan | None:
@@ -91,7 +93,7 @@ def shrink_population(failure: Failure, plan: Plan) -> Plan | None:
 
 def unroll_less(failure: Failure, plan: Plan) -> Plan | None:
     """Unroll fewer loop steps."""
-    return plan.changed(max_unroll=SMALL_UNROLL)
+    return plan.changed(max_unroll=SMALL_UNROLL) if _samples(plan) else None
 
 
 def use_fewer_threads(failure: Failure, plan: Plan) -> Plan | None:

@@ -1,6 +1,7 @@
 """Programs that reproduce a failure with plain TVM, fit for a bug report."""
 
 import textwrap
+from pathlib import Path
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.failure import Failure, FailureKind, Step
@@ -9,6 +10,7 @@ from tvmflow.domain.task import Workload
 _LOAD = """\
 import faulthandler
 import json
+import runpy
 
 import numpy as np
 import tvm
@@ -37,17 +39,22 @@ library = tvm.tirx.build(schedule.mod, target)
 print("It builds.", flush=True)
 """
 
-_VERIFY_GPU = """
-if target.kind.name != "llvm":
-    limits = {
-        name: int(target.attrs[name])
-        for name in ("max_threads_per_block", "max_shared_memory_per_block")
-        if name in target.attrs
-    }
-    context = ms.TuneContext(module, target=target, space_generator="post-order-apply")
-    for postprocessor in context.space_generator.postprocs:
-        if isinstance(postprocessor, ms.postproc.VerifyGPUCode) and not postprocessor.apply(schedule):
-            raise SystemExit(f"VerifyGPUCode rejects it, with the limits {limits}")
+_CHECK_LIMITS = """
+
+@tvm.instrument.pass_instrument
+class CheckLimits:
+    def run_after_pass(self, lowered, info):
+        names = ("max_threads_per_block", "max_shared_memory_per_block")
+        limits = {name: int(target.attrs[name]) for name in names}
+        for func in lowered.functions.values() if info.name.endswith("MakePackedAPI") else ():
+            on_device = func.attrs.get("calling_conv") == tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH
+            if on_device and not s_tir.analysis.verify_gpu_code(func, limits):
+                raise RuntimeError(f"The kernel is past the device's limits: {limits}")
+
+
+with tvm.transform.PassContext(instruments=[CheckLimits()]):
+    tvm.tirx.build(schedule.mod, target)
+print("It is within the device's limits.")
 """
 
 _RUN = """
@@ -56,7 +63,7 @@ def run(library, device):
     random = np.random.default_rng(0)
     tensors = []
     for info in ms.arg_info.ArgInfo.from_prim_func(module["main"]):
-        values = random.uniform(0, 1, [int(extent) for extent in info.shape])
+        values = random.uniform(-1, 1, [int(extent) for extent in info.shape])
         tensors.append(tvm.runtime.tensor(np.asarray(values).astype(str(info.dtype)), device))
     library(*tensors)
     return [tensor.numpy() for tensor in tensors]
@@ -73,7 +80,9 @@ print("It runs, and agrees with the unscheduled kernel.")
 
 _SEARCH = """
 faulthandler.dump_traceback_later(SECONDS, exit=True)
-context = ms.TuneContext(module, target=target, space_generator="post-order-apply", search_strategy=STRATEGY)
+file, _, name = STRATEGY.rpartition(":")
+strategy = runpy.run_path(file)[name]() if file else name
+context = ms.TuneContext(module, target=target, space_generator="post-order-apply", search_strategy=strategy)
 context.pre_tuning(
     max_trials=4,
     num_trials_per_iter=4,
@@ -86,6 +95,53 @@ if not context.generate_measure_candidates():
 print("The search gives candidates.")
 """
 
+_IMPORT = """\
+import faulthandler
+import json
+import os
+import tempfile
+
+import numpy as np
+import onnx
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+faulthandler.enable()
+target = tvm.target.Target(json.loads(TARGET))
+module = from_onnx(onnx.load(IMPORTED))
+print("It is imported.", flush=True)
+"""
+
+_COMPILE = """
+with target:
+    executable = tvm.compile(relax.get_pipeline("zero")(module), target)
+library = os.path.join(tempfile.mkdtemp(), "model.so")
+executable.export_library(library)
+print("It is compiled and exported.", flush=True)
+"""
+
+_COMPARE = """
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+random = np.random.default_rng(0)
+session = onnxruntime.InferenceSession(SOURCE, providers=["CPUExecutionProvider"])
+types = {value.name: value.type.tensor_type.elem_type for value in onnx.load(SOURCE).graph.input}
+inputs = {
+    value.name: random.uniform(-1, 1, value.shape).astype(onnx.helper.tensor_dtype_to_np_dtype(types[value.name]))
+    for value in session.get_inputs()
+}
+device = tvm.device(target.get_target_device_type())
+machine = relax.VirtualMachine(tvm.runtime.load_module(library), device)
+result = machine["main"](*(tvm.runtime.tensor(array, device) for array in inputs.values()))
+actual = [result] if isinstance(result, tvm.runtime.Tensor) else result
+for ours, theirs in zip(actual, session.run(None, inputs)):
+    scale = float(np.abs(theirs.astype("float64")).max(initial=0))
+    np.testing.assert_allclose(ours.numpy(), theirs, rtol=1e-3, atol=1e-3 * scale)
+print("It runs, and agrees with ONNX Runtime.")
+"""
+
 
 def for_schedule(
     failure: Failure,
@@ -96,26 +152,45 @@ def for_schedule(
     seconds: float,
 ) -> str:
     """Replay a trace and build it; run it too if that is where it failed. No trace means no schedule."""
-    body = (_REPLAY if trace else _UNSCHEDULED) + _BUILD
+    body = _LOAD + (_REPLAY if trace else _UNSCHEDULED) + _BUILD
     if step == "run":
         body += _RUN
-    elif failure.kind in {FailureKind.NO_VALID_CANDIDATE, FailureKind.DEVICE_LIMIT}:
-        body += _VERIFY_GPU
-    return _script(failure, workload, environment, body, TRACE=trace, SECONDS=seconds)
+    elif environment.kind != "llvm":
+        body += _CHECK_LIMITS
+    return _script(
+        failure, environment, body, SECONDS=seconds, TRACE=trace, WORKLOAD=[workload.hash, workload.module]
+    )
 
 
 def for_search(
     failure: Failure, workload: Workload, strategy: str, environment: Environment, seconds: float
 ) -> str:
-    return _script(failure, workload, environment, _SEARCH, STRATEGY=strategy, SECONDS=seconds)
+    body = _LOAD + _SEARCH
+    return _script(
+        failure,
+        environment,
+        body,
+        STRATEGY=strategy,
+        SECONDS=seconds,
+        WORKLOAD=[workload.hash, workload.module],
+    )
 
 
-def _script(
-    failure: Failure, workload: Workload, environment: Environment, body: str, **values: object
-) -> str:
+def for_model(failure: Failure, source: Path, prepared: Path, environment: Environment) -> str:
+    """Take an ONNX file through TVM's own pipeline as far as the stage that failed."""
+    body = _IMPORT
+    if failure.evidence.get("stage") != "import" or failure.kind is FailureKind.WRONG_RESULT:
+        body += _COMPILE
+    if failure.kind is FailureKind.WRONG_RESULT or failure.evidence.get("stage") == "verify":
+        body += _COMPARE
+    return _script(failure, environment, body, SOURCE=str(source), IMPORTED=str(prepared))
+
+
+def _script(failure: Failure, environment: Environment, body: str, **values: object) -> str:
     about = f"{failure.kind.value}, seen with apache-tvm {environment.tvm_version}. {failure.cause}"
     printable = "".join(letter if letter.isprintable() else " " for letter in about)
     comment = textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="# ")
-    values = {"TARGET": environment.target, **values, "WORKLOAD": [workload.hash, workload.module]}
+    values = {"TARGET": environment.target, **values}
     constants = "".join(f"{name} = {value!r}\n" for name, value in values.items() if value is not None)
-    return f"#!/usr/bin/env python\n#\n{comment}\n\n{constants}\n{_LOAD}{body}"
+    # Python would take a comment on the first two lines for the file's encoding, if it looked like one.
+    return f"#!/usr/bin/env python\n#\n{comment}\n\n{constants}\n{body}"

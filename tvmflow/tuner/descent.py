@@ -43,10 +43,13 @@ def next_moves(task: TaskState, others: Iterable[TaskState]) -> list[Move]:
     return [move for _, move in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def has_untried_variant(task: TaskState) -> bool:
-    return any(
-        variant != task.variant and not _tried(task, workload) for variant, workload in _workloads(task)
-    )
+def untried_variants(task: TaskState) -> list[Move]:
+    """Return the start of each other variant that has yet to duel with the holder."""
+    return [
+        Move(variant, workload, workload.start)
+        for variant, workload in _workloads(task)
+        if variant != task.variant and not _tried(task, workload)
+    ]
 
 
 def _workloads(task: TaskState) -> Iterator[tuple[str, Workload]]:

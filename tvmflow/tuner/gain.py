@@ -8,9 +8,10 @@ from tvmflow.domain.environment import Roofline
 from tvmflow.domain.task import Task
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
-from tvmflow.tuner.descent import has_untried_variant
+from tvmflow.tuner.descent import untried_variants
 
 NEAR_PEAK = 0.92
+STALLED_NEAR_PEAK = 8
 STALLED_IN_DESCENT = 32
 STALLED_IN_SAMPLING = 192
 """Trials in a row without a win."""
@@ -19,9 +20,10 @@ NEGLIGIBLE = 0.0005
 
 _RECENT = 12
 _LEAST_HEADROOM = 0.1
+_OTHER_ALGORITHM_HEADROOM = 0.3
 _UNKNOWN_HEADROOM = 0.5
 _TIMING_OVERHEAD = 0.05
-_CALLS_A_TIMING = 12
+_CALLS_A_TIMING = 8
 
 
 @dataclass(frozen=True)
@@ -57,25 +59,27 @@ def prospect(task: TaskState, roofline: Roofline | None, builders: int) -> Prosp
         and row.trial.workload in workloads
     ]
     builds = [row.trial.build_seconds for row in task.trials[-_RECENT:] if row.trial.build_seconds]
+    since_win = wins[::-1].index(True) if True in wins else len(wins)
     return Prospect(
-        saving=task.task.calls * seconds * _headroom(task, roofline),
+        saving=task.task.calls * seconds * _headroom(task, roofline, since_win),
         recent_wins=sum(wins[-_RECENT:]),
         recent_trials=len(wins[-_RECENT:]),
-        since_win=wins[::-1].index(True) if True in wins else len(wins),
+        since_win=since_win,
         trial_seconds=statistics.fmean(builds or [1.0]) / builders
         + _TIMING_OVERHEAD
         + _CALLS_A_TIMING * seconds,
     )
 
 
-def _headroom(task: TaskState, roofline: Roofline | None) -> float:
+def _headroom(task: TaskState, roofline: Roofline | None, since_win: int) -> float:
     if roofline is None or not task.seconds:
         return _UNKNOWN_HEADROOM
     headroom = 1 - least_seconds(task.task, roofline) / task.seconds
     # Another algorithm may need fewer operations than the task counts, so the peak doesn't bound it.
-    if task.variant != task.task.variants[0].name or has_untried_variant(task):
-        return max(headroom, 2.5 * _LEAST_HEADROOM)
-    if (task.gflops or 0) >= NEAR_PEAK * roofline.gflops and len(task.task.variants) == 1:
+    if task.variant != task.task.variants[0].name or untried_variants(task):
+        return max(headroom, _OTHER_ALGORITHM_HEADROOM)
+    # The peak may have been read low, so one timing alone doesn't end a task's search.
+    if (task.gflops or 0) >= NEAR_PEAK * roofline.gflops and since_win >= STALLED_NEAR_PEAK:
         return 0.0
     # A kernel whose data stays in cache beats the memory's bandwidth, and may still be improved.
     return max(headroom, _LEAST_HEADROOM)

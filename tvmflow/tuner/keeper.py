@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tvmflow.domain.divergence_job import Divergence, FindDivergence
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
@@ -61,7 +62,7 @@ class Keeper:
             failure = diagnosis.of_model("verify", checked, kernel)
             checked = self._rejection(compiled.library, failure.cause)
         elif not checked.passed:
-            failure = diagnosis.of_mismatch(checked, None)
+            failure = diagnosis.of_mismatch(checked, None if kept else self._divergence())
         else:
             if kept is None or self._beats(compiled, kept):
                 self._adopt(compiled, checked)
@@ -96,12 +97,17 @@ class Keeper:
     def staging(self) -> Path:
         return self.run.folder.root / "staging"
 
+    @property
+    def _trail(self) -> Path:
+        return self.staging / "trail.txt"
+
     def _compile(self) -> Compiled:
         run, folder = self.run, self.staging / "compiled"
         run.enter("compile")
         shutil.rmtree(self.staging, ignore_errors=True)
         with _writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+            self._trail.write_bytes(b"")  # An old one may have been impossible to delete.
         job = Compile(
             model=run.model,
             graph=run.graph,
@@ -121,13 +127,21 @@ class Keeper:
             compiled=compiled,
             model=run.model,
             environment=run.environment,
-            trail=self.staging / "trail.txt",
+            trail=self._trail,
             timeout=_CHECK_SECONDS + flop / _SLOWEST_REFERENCE_FLOPS,
         )
 
+    def _divergence(self) -> Divergence | None:
+        run = self.run
+        found = run.executor.run(FindDivergence(model=run.model, environment=run.environment))
+        if isinstance(found, Fault):
+            run.notice(f"The search for the first wrong node failed: {diagnosis.headline(found.message)}")
+            return None
+        return found
+
     def _last_kernel(self) -> str | None:
         try:
-            names = (self.staging / "trail.txt").read_text(encoding="utf-8", errors="replace").split()
+            names = self._trail.read_text(encoding="utf-8", errors="replace").split()
         except OSError:
             return None
         return names[-1] if names else None

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from tvmflow.config.settings import Settings
 from tvmflow.domain.candidate import Record
 from tvmflow.domain.environment import Environment
-from tvmflow.domain.failure import GRAPH, Failure, FailureKind, Fault
-from tvmflow.domain.jobs import ExtractTasks, MeasureRoofline
+from tvmflow.domain.failure import GRAPH, Failure, FailureKind
+from tvmflow.domain.jobs import ExtractTasks
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.errors import MachineError
@@ -16,13 +16,14 @@ from tvmflow.execution.executor import Executor
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
-from tvmflow.resolve import diagnosis, graph_ladder
+from tvmflow.resolve import graph_ladder, scripts
 from tvmflow.tuner.bench import Bench
 from tvmflow.tuner.earlier import Earlier
 from tvmflow.tuner.first import FirstSchedules
 from tvmflow.tuner.keeper import Keeper
 from tvmflow.tuner.layout import other_layout
 from tvmflow.tuner.recovery import Recovery
+from tvmflow.tuner.roofline import measure_roofline
 from tvmflow.tuner.run import Run, StageFailed
 from tvmflow.tuner.search import Search
 
@@ -94,11 +95,7 @@ class _Loop:
         if run.settings.records and not any(self._earlier.covers(each.task) for each in state.tasks.values()):
             run.notice(f"None of the records of {run.settings.records} fits a kernel of this model.")
         if run.measures and state.roofline is None:
-            roofline = run.executor.run(MeasureRoofline(environment=run.environment))
-            if isinstance(roofline, Fault):
-                run.notice(f"The device's peak is unknown: {diagnosis.headline(roofline.message)}")
-            else:
-                run.journal.append(events.RooflineMeasured(roofline=roofline))
+            measure_roofline(run)
 
     def _extract(self, graph: GraphPlan) -> None:
         run = self._run
@@ -124,7 +121,7 @@ class _Loop:
 
     def _retry(self, failure: Failure) -> bool:
         run = self._run
-        run.journal.append(events.AttemptFailed(task=GRAPH, failure=failure))
+        run.journal.append(events.AttemptFailed(task=GRAPH, failure=self._with_script(failure)))
         has_model = self._keeper.kept is not None
         earlier = [attempt.retry for attempt in run.state.graph_attempts if attempt.retry]
         retry = graph_ladder.next_retry(
@@ -141,6 +138,19 @@ class _Loop:
         if retry:
             run.journal.append(retry)
         return retry is not None
+
+    def _with_script(self, failure: Failure) -> Failure:
+        """Plain TVM can show only what doesn't come from tvmflow's own lowering, or from the machine."""
+        run, model = self._run, self._run.model
+        is_tvms = failure.evidence.get("stage") == "import" or failure.kind is FailureKind.EXPORT
+        if (
+            model.function
+            or failure.kind is FailureKind.ENVIRONMENT
+            or not (is_tvms or run.graph.pipeline == "stock")
+        ):
+            return failure
+        script = scripts.for_model(failure, model.source, model.prepared, run.environment)
+        return failure.model_copy(update={"script": script})
 
     def _clean_up(self) -> None:
         run = self._run

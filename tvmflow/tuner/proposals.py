@@ -16,6 +16,8 @@ from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import Run, raise_unless_ours
 
 _TIMEOUT = 300
+_REPLAY = "trace replay"
+"""Counts the samples that never became a schedule, so that their traces show nothing."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _diagnose_nothing(
         recovery.fail_by_trials(task, failed)
         return
     failure = diagnosis.of_rejections(proposed.rejections, proposed.hidden_error)
-    if proposed.refused:
+    if proposed.refused and proposed.hidden_error and _REPLAY not in proposed.rejections:
         script = recovery.script(task, failure, "build", request.workload, proposed.refused)
     else:
         script = scripts.for_search(failure, job.workload, job.plan.strategy, run.environment, _TIMEOUT)

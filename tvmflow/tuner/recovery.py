@@ -33,7 +33,8 @@ class Recovery:
         self._hopeless: set[tuple[str, int]] = set()
 
     def fail(self, task: TaskState, failure: Failure, script: str | None = None) -> None:
-        failure = failure.model_copy(update={"script": script})
+        evidence = failure.evidence | {"target": self._run.environment.kind}
+        failure = failure.model_copy(update={"evidence": evidence, "script": script})
         self._run.journal.append(AttemptFailed(task=task.task.key, failure=failure))
 
     def fail_by_trials(self, task: TaskState, trials: Sequence[TrialFailed]) -> None:

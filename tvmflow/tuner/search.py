@@ -11,11 +11,13 @@ from tvmflow.tuner import descent, gain
 from tvmflow.tuner.bench import Bench, Offer
 from tvmflow.tuner.proposals import Request, propose
 from tvmflow.tuner.recovery import Recovery
+from tvmflow.tuner.roofline import measure_roofline
 from tvmflow.tuner.run import Run
 
 FAILURES_IN_A_ROW = 8
 """After so many, the fault is the plan's rather than the candidates'."""
 
+_FIRST_ROOFLINE_SECONDS = 10
 _TRIALS_A_BUILDER = 6
 _MOVES_A_TASK = 4
 """More moves from one centre would be wasted when an early one wins."""
@@ -38,23 +40,38 @@ class Search:
         pattern = run.settings.tasks
         if pattern and not any(fnmatch.fnmatchcase(key, pattern) for key in run.state.tasks):
             run.notice(f"No task matches --tasks {pattern!r}, so none was searched.")
+        next_reading = run.state.search_seconds + _FIRST_ROOFLINE_SECONDS
         while run.trials_left > 0 and run.seconds_left > 0:
             offers, requests = self._next_batch()
             if not offers and not requests:
                 return
             run.enter("search")
-            proposed = propose(run, self.recovery, requests)
-            for request in requests:
-                if not request.task.attempts[-1].failure and all(
-                    each.workload is not request.workload for each in proposed
-                ):
-                    self._exhausted.add((request.task.task.key, request.workload.hash))
-            if run.seconds_left > 0:
-                self.bench.try_all([*offers, *proposed])
-            for task in {each.task.task.key: each.task for each in (*offers, *requests)}.values():
-                self._review(task)
+            self._try_batch(offers, requests)
+            if (
+                run.state.roofline
+                and run.state.search_seconds > next_reading
+                and run.seconds_left > _FIRST_ROOFLINE_SECONDS
+            ):
+                measure_roofline(run)
+                next_reading = 4 * run.state.search_seconds
+
+    def _try_batch(self, offers: list[Offer], requests: list[Request]) -> None:
+        proposed = propose(self.run, self.recovery, requests)
+        served = {(offer.task.task.key, offer.workload.hash) for offer in proposed}
+        asked = {
+            (each.task.task.key, each.workload.hash)
+            for each in requests
+            if not each.task.attempts[-1].failure
+        }
+        self._exhausted |= asked - served
+        if self.run.seconds_left > 0:
+            self.bench.try_all([*offers, *proposed])
+        tasks = [offer.task for offer in offers] + [request.task for request in requests]
+        for task in {task.task.key: task for task in tasks}.values():
+            self._review(task)
 
     def _next_batch(self) -> tuple[list[Offer], list[Request]]:
+        """Fill a batch greedily, each time for the task whose next trial promises the most."""
         run, tasks = self.run, self.run.state.tasks
         prospects = self._prospects()
         offers: list[Offer] = []
@@ -65,27 +82,28 @@ class Search:
         while prospects and queued.total() < run.trials_left and not self._is_full(offers, requests):
             key = max(prospects, key=lambda key: prospects[key].rate(queued[key]))
             task, cost = tasks[key], prospects[key].trial_seconds
-            room = min(
-                run.trials_left - queued.total(), run.trials_left_for(task) - queued[key], seconds / cost
-            )
+            trials = min(run.trials_left - queued.total(), run.trials_left_for(task) - queued[key])
+            room = int(min(trials, seconds / cost + 0.5, _SAMPLES_A_REQUEST))
+            descends = run.plan_of(task).strategy == "descent"
+            if key not in moves:
+                moves[key] = descent.next_moves(task, tasks.values()) if descends else self._starts(task)
             count = 0
-            if room >= 1 and run.plan_of(task).strategy != "descent":
-                if request := self._request(task, int(min(room, _SAMPLES_A_REQUEST))):
+            if room > 0 and moves[key] and queued[key] < max(_MOVES_A_TASK, run.builders):
+                move, count = moves[key].pop(0), 1
+                candidate = Candidate(origin=Origin.SEARCH, decisions=move.decisions)
+                offers.append(Offer(task, move.variant, move.workload, candidate))
+            else:
+                del prospects[key]
+                if room > 0 and not descends and not queued[key] and (request := self._request(task, room)):
                     requests.append(request)
                     count = request.count
-                del prospects[key]
-            elif room >= 1 and queued[key] < max(_MOVES_A_TASK, run.builders):
-                if key not in moves:
-                    moves[key] = descent.next_moves(task, tasks.values())
-                if moves[key]:
-                    move, count = moves[key].pop(0), 1
-                    candidate = Candidate(origin=Origin.SEARCH, decisions=move.decisions)
-                    offers.append(Offer(task, move.variant, move.workload, candidate))
-            if not count:
-                prospects.pop(key, None)
             queued[key] += count
             seconds -= count * cost
         return offers, requests
+
+    def _starts(self, task: TaskState) -> list[descent.Move]:
+        """A strategy searches one workload, so the variants duel first to decide which."""
+        return descent.untried_variants(task) if self.run.starts_constructed(self.run.plan_of(task)) else []
 
     def _is_full(self, offers: list[Offer], requests: list[Request]) -> bool:
         return len(offers) >= _TRIALS_A_BUILDER * self.run.builders or len(requests) >= self.run.builders
