@@ -8,6 +8,8 @@ from tvmflow.native.vectors import VectorUnit
 
 SUMS_IN_FLIGHT = 10
 """About two pipes times their latency: fewer independent sums leave the multipliers waiting."""
+EASY_ROWS = 8
+"""Each row streams from its own address. More than a cache has ways can evict each other."""
 MOST_ROWS = 14
 MOST_CHOICES = 6
 
@@ -38,7 +40,8 @@ def rank_tiles(
         waste = math.ceil(rows / tile.rows) * tile.rows / rows
         loads = (tile.rows + 2 * tile.vectors) / sums if shares_loads else 1 / tile.rows + tile.vectors / 8
         waiting = max(1.0, SUMS_IN_FLIGHT / sums)
-        return waste * waiting * (1 + loads / 4) / balance(vectors // tile.vectors, column_threads)
+        crowding = 1 + max(0, tile.rows - EASY_ROWS) / 60
+        return waste * waiting * crowding * (1 + loads / 4) / balance(vectors // tile.vectors, column_threads)
 
     fitting = [
         Tile(height, width)

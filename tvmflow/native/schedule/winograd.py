@@ -61,8 +61,8 @@ class Winograd(Template):
         def cost(strips: int, spans: int, groups: int) -> float:
             per_block = tiles / strips / spans
             # Weights that don't stay cached are fetched again for each block.
-            fetching = (4 if self.streams else 0.3) / per_block
-            crowding = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES)) / 12
+            fetching = (1 if self.streams else 0.2) / per_block
+            crowding = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES)) / 6
             repeating = (groups - 1) * 8 / self.vectors / self.lanes
             return (1 + fetching + crowding + repeating) / balance(
                 self.batch * strips * spans * groups, self.threads

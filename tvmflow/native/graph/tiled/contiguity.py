@@ -29,10 +29,10 @@ def contiguous_run(node: Node, context: Context) -> Run:
         return Run(context.storages[node].order[-1], True)
     axes = [tirx.Var(f"axis{number}", "int64") for number in range(last + 1)]
     loads = tensor_loads_in(Kernel(context).evaluate(node, axes)) if isinstance(node, Map) else []
-    loads = [load for load in loads if load.args[0].op.name == "data" and len(load.args) > 1]
+    loads = [load for load in loads if len(load.args) > 1]
     if not loads:
         return Run(last, True)
-    tensor, *indices = max(loads, key=lambda load: math.prod(map(int, load.args[0].shape))).args
+    tensor, *indices = max(loads, key=_weight).args
     offset = index(0)
     for place, extent in zip(indices, tensor.shape, strict=True):
         offset = offset * extent + place.astype("int64")
@@ -52,3 +52,9 @@ def contiguous_run(node: Node, context: Context) -> Run:
     strides = [stride(number) for number in range(last + 1)]
     axis = min(reversed(range(last + 1)), key=strides.__getitem__)
     return Run(axis, strides[axis] == 1)
+
+
+def _weight(load: tvm.ir.Call) -> tuple[int, bool]:
+    """A constant can be stored to suit its reader, so it decides only when it is larger, as a table is."""
+    tensor = load.args[0]
+    return math.prod(map(int, tensor.shape)), tensor.op.name == "data"

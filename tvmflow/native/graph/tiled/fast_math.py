@@ -10,11 +10,15 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tvmflow.native.expressions import is_branch
+
 Expr = tirx.Expr
+Bind = Callable[[Expr], Expr]
 
 _LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2**23
 """Adding it leaves a small number's nearest integer in the low bits of the sum."""
+_ROUNDER_BITS = 0x4B400000
 _LN2_HIGH = 0.693359375
 """Few enough bits for its product with any exponent to be exact."""
 _EXP_SERIES = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.00836871, 0.00138146)
@@ -28,70 +32,89 @@ _SMALL_TANH = (1.0, -1 / 3, 2 / 15, -17 / 315, 62 / 2835)
 
 def vectorisable(expr: Expr) -> Expr:
     """Replace the calls that this module has a version of."""
+    return _Scope().rewritten(expr)
 
-    def replace(call: tvm.ir.Call) -> Expr:
+
+class _Scope:
+    """Names intermediate values, since TVM's passes walk a shared expression once for each use.
+
+    The names form one flat chain: TVM's analyzer fails on a `Let` inside the value of another.
+    """
+
+    def __init__(self) -> None:
+        self._bindings: list[tuple[tirx.Var, Expr]] = []
+
+    def rewritten(self, expr: Expr) -> Expr:
+        result = tvm_ffi.structural_mutate(expr, (tvm.ir.Call, self._call))
+        for variable, value in reversed(self._bindings):
+            result = tirx.Let(variable, value, result)
+        return result
+
+    def _call(self, call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> Expr:
+        if is_branch(call):
+            # What an arm loads must stay behind its condition.
+            return tirx.if_then_else(mutator.mutate(call.args[0]), *map(vectorisable, call.args[1:]))
+        call = mutator.default_mutate(call)
         name = str(call.op.name).rpartition(".")[2]
-        if name not in (*_FUNCTIONS, "pow") or str(call.ty.dtype) != "float32":
+        if name == "pow" and isinstance(call.args[1], tirx.FloatImm):
+            name = {2: "square", 3: "cube"}.get(call.args[1].value, name)
+        if name not in _FUNCTIONS or str(call.ty.dtype) != "float32" or _has_let(call):
             return call
-        if name != "pow":
-            return _let(call.args[0], _FUNCTIONS[name])
-        base, exponent = call.args
-        if isinstance(exponent, tirx.FloatImm) and exponent.value in (2, 3):
-            return _let(base, lambda x: x * x if exponent.value == 2 else x * x * x)
-        return call
+        return _FUNCTIONS[name](self._bind(call.args[0]), self._bind)
 
-    return tvm_ffi.structural_map(expr, (tvm.ir.Call, replace))
+    def _bind(self, value: Expr) -> Expr:
+        self._bindings.append((tirx.Var("t", value.ty), value))
+        return self._bindings[-1][0]
 
 
-def _exp(x: Expr) -> Expr:
-    """Write exp(x) as exp(r) * 2**n, with r near zero."""
-
-    def reduced(x: Expr, exponent: Expr) -> Expr:
-        n = exponent.astype("float32")
-        rest = n * _float(_LN2_HIGH - math.log(2)) + (n * _float(-_LN2_HIGH) + x)
-        series = _let(rest, lambda r: _polynomial(r, _EXP_SERIES))
-        # Two factors, so that the result overflows just where the true one does.
-        return _let(exponent >> 1, lambda half: series * _two_to(half + 127) * _two_to(exponent - half + 127))
-
-    def bounded(x: Expr) -> Expr:
-        rounded = tirx.reinterpret("int32", x * _float(_LOG2_E) + _float(_ROUNDER)) - 0x4B400000
-        return _let(rounded, lambda exponent: reduced(x, exponent))
-
-    return tirx.Select(x < _float(-87.3), _float(0), _let(_at_most(89, x), bounded))
+def _has_let(expr: Expr) -> bool:
+    found: list[tirx.Let] = []
+    tvm_ffi.structural_walk(expr, (tirx.Let, found.append))
+    return bool(found)
 
 
-def _exp2(power: Expr) -> Expr:
+def _exp(x: Expr, bind: Bind) -> Expr:
+    """Write exp(x) as exp(rest) * 2**exponent, with the rest near zero."""
+    bounded = bind(_at_most(89, x))
+    exponent = bind(tirx.reinterpret("int32", bounded * _float(_LOG2_E) + _float(_ROUNDER)) - _ROUNDER_BITS)
+    whole = exponent.astype("float32")
+    rest = bind(whole * _float(_LN2_HIGH - math.log(2)) + (whole * _float(-_LN2_HIGH) + bounded))
+    # Two factors, so that the result overflows just where the true one does.
+    half = bind(exponent >> 1)
+    result = _polynomial(rest, _EXP_SERIES) * _two_to(half + 127) * _two_to(exponent - half + 127)
+    return tirx.Select(x < _float(-87.3), _float(0), result)
+
+
+def _exp2(power: Expr, bind: Bind) -> Expr:
     """A cheaper 2**power for powers within 126 of zero. It leaves the rounding of `power` uncorrected."""
-    biased = _float(_ROUNDER + 127)
-
-    def split(z: Expr, rounded: Expr) -> Expr:
-        series = _let(z - (rounded - biased), lambda fraction: _polynomial(fraction, _EXP2_SERIES))
-        return series * _two_to(tirx.reinterpret("int32", rounded))
-
-    return _let(power, lambda z: _let(z + biased, lambda rounded: split(z, rounded)))
+    power, biased = bind(power), _float(_ROUNDER + 127)
+    rounded = bind(power + biased)
+    fraction = bind(power - (rounded - biased))
+    return _polynomial(fraction, _EXP2_SERIES) * _two_to(tirx.reinterpret("int32", rounded))
 
 
-def _sigmoid(x: Expr) -> Expr:
+def _sigmoid(x: Expr, bind: Bind) -> Expr:
     # The far tail is cut to zero, which also keeps slow subnormal numbers out of later kernels.
-    decay = _exp2(_at_least(-60, x * _float(-_LOG2_E)))
+    decay = _exp2(_at_least(-60, x * _float(-_LOG2_E)), bind)
     return tirx.Select(x < _float(-80), _float(0), _float(1) / (decay + _float(1)))
 
 
-def _tanh(x: Expr) -> Expr:
-    growth = _exp2(_at_most(60, tirx.abs(x) * _float(2 * _LOG2_E)))
-    return _odd(x, _SMALL_TANH, _float(1) - _float(2) / (growth + _float(1)))
+def _tanh(x: Expr, bind: Bind) -> Expr:
+    growth = _exp2(_at_most(60, tirx.abs(x) * _float(2 * _LOG2_E)), bind)
+    return _odd(x, _SMALL_TANH, _float(1) - _float(2) / (growth + _float(1)), bind)
 
 
-def _erf(x: Expr) -> Expr:
-    step = _float(1) / (_at_most(10, tirx.abs(x)) * _float(0.3275911) + _float(1))
-    tail = _let(step, lambda t: t * _polynomial(t, _ERF_SERIES))
-    return _odd(x, _SMALL_ERF, _float(1) - tail * _exp2(_at_least(-60, x * x * _float(-_LOG2_E))))
+def _erf(x: Expr, bind: Bind) -> Expr:
+    step = bind(_float(1) / (_at_most(10, tirx.abs(x)) * _float(0.3275911) + _float(1)))
+    bell = _exp2(_at_least(-60, x * x * _float(-_LOG2_E)), bind)
+    return _odd(x, _SMALL_ERF, _float(1) - step * _polynomial(step, _ERF_SERIES) * bell, bind)
 
 
-def _odd(x: Expr, series: Sequence[float], magnitude: Expr) -> Expr:
+def _odd(x: Expr, series: Sequence[float], magnitude: Expr, bind: Bind) -> Expr:
     """An odd function: its series near zero, where `magnitude` loses its digits, and that elsewhere."""
-    far = _let(magnitude, lambda m: tirx.Select(x < _float(0), m * _float(-1), m))
-    return tirx.Select(tirx.abs(x) < _float(0.3), x * _let(x * x, lambda s: _polynomial(s, series)), far)
+    magnitude = bind(magnitude)
+    far = tirx.Select(x < _float(0), magnitude * _float(-1), magnitude)
+    return tirx.Select(tirx.abs(x) < _float(0.3), x * _polynomial(bind(x * x), series), far)
 
 
 def _two_to(biased_exponent: Expr) -> Expr:
@@ -114,14 +137,15 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return result
 
 
-def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
-    """Name a value: TVM's passes walk a shared expression once for each use."""
-    variable = tirx.Var("t", value.ty)
-    return tirx.Let(variable, value, body(variable))
-
-
 def _float(value: float) -> Expr:
     return tirx.const(value, "float32")
 
 
-_FUNCTIONS = {"exp": _exp, "sigmoid": _sigmoid, "tanh": _tanh, "erf": _erf}
+_FUNCTIONS: dict[str, Callable[[Expr, Bind], Expr]] = {
+    "exp": _exp,
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "erf": _erf,
+    "square": lambda x, _: x * x,
+    "cube": lambda x, _: x * x * x,
+}

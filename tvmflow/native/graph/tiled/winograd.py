@@ -17,7 +17,7 @@ from tvmflow.native.graph.tiled.windows import CHANNEL, Window, padded_input
 from tvmflow.native.schedule.contraction import CACHED_WEIGHT_BYTES
 
 TILE_SIZES = (4, 2)
-TRANSFORM_COST = 7
+TRANSFORM_COST = 10
 """Of one transformed vector, with its trip through the cache, in multiply-adds."""
 WEIGHT_COST = 10
 """Of fetching one vector of weights from beyond a core's caches, in multiply-adds."""
@@ -44,7 +44,7 @@ def relative_costs(anchor: Anchor, context: Context) -> dict[int, float]:
         tiles = batch * math.ceil(height / tile) * math.ceil(width / tile)
         spills = products * panel * 4 * unit.lanes > 2 * CACHED_WEIGHT_BYTES
         arithmetic = tiles * (
-            panel * (1.3 if spills else 1.1) + TRANSFORM_COST * (input_vectors + output_vectors)
+            panel * (1.35 if spills else 1.1) + TRANSFORM_COST * (input_vectors + output_vectors)
         )
         return products * (arithmetic + WEIGHT_COST * panel)
 
