@@ -29,7 +29,7 @@ _CONVOLUTION = _Operator(
 _POOL = _Operator((*_WINDOW, "pool_size", "count_include_pad", "layout", "out_layout"), windows.pool)
 
 ANCHORS = {
-    **{f"conv{rank}d{kind}": _CONVOLUTION for rank in (1, 2, 3) for kind in ("", "_transpose")},
+    **{f"conv{rank}d": _CONVOLUTION for rank in (1, 2, 3)},
     **{f"{kind}_pool{rank}d": _POOL for rank in (1, 2, 3) for kind in ("max", "avg")},
     **dict.fromkeys(("sum", "mean", "max", "min"), _Operator(("axis", "keepdims"), reductions.reduction)),
     "matmul": _Operator((), matmul.matmul),
@@ -41,12 +41,11 @@ ANCHORS = {
 def supports(anchor: Anchor) -> bool:
     """Say whether this use of the operator is one that its kernel covers."""
     tensors = (anchor, *anchor.inputs)
-    if any(node.dtype not in ("float16", "float32") or node.size == 0 for node in tensors):
+    if any(node.dtype != "float32" or node.size == 0 for node in tensors):
         return False
     spatial = "DHW"[5 - len(anchor.shape) :]
-    filters = ("IO" if anchor.operator.endswith("transpose") else "OI") + spatial
     for name, value in anchor.attributes.items():
-        if name.endswith("layout") and value != (filters if name == "kernel_layout" else "NC" + spatial):
+        if name.endswith("layout") and value != ("OI" if name == "kernel_layout" else "NC") + spatial:
             return False
     least_rank = 2 if anchor.operator == "matmul" else 1
     return (

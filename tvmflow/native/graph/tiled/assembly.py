@@ -165,7 +165,7 @@ class Assembler:
         return argument if isinstance(argument, relax.Expr) else relax.const(argument())
 
     def _use(self, node: Node, direct: _Written, writers: Mapping[str, Callable[[], _Written]]) -> _Use:
-        """Find or make the task. Equal operators can need other code, as when their inputs lie differently."""
+        """Find or make the task. Equal operators can need other code, if their inputs lie differently."""
         key = task_key(direct.covered, node)
         alike = self._uses.setdefault(key, {})
         digest = tvm_ffi.structural_hash(direct.function)

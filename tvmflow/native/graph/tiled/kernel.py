@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm import te, tirx
@@ -65,12 +67,24 @@ class Kernel:
         tensor, storage = self._leaves[node]
         return tensor(*map(index, storage.arrange(position)))
 
-    def read_float32(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
-        return self.read(node, position).astype("float32")
+    def weights(self, shape: Sequence[int], values: Callable[[], Array]) -> te.Tensor:
+        """Add a constant that the caller lays out itself."""
+        return self._parameter(shape, "float32", "weights", values)
 
-    def packed(self, shape: Sequence[int], pack: Callable[[], Array]) -> te.Tensor:
-        """Add a float32 constant that the caller lays out itself."""
-        return self._parameter(shape, "float32", "weights", pack)
+    def pack(
+        self, node: Node, shape: Sequence[int], origin: Callable[[Sequence[Any]], Sequence[Any]]
+    ) -> te.Tensor:
+        """Rearrange a tensor: a constant at compile time, any other in a stage. `origin` maps new to old."""
+        if not isinstance(node, Constant):
+            return self.stage("packed", shape, lambda place: self.read(node, origin(place)))
+
+        def values() -> Array:
+            places = zip(origin(np.indices(shape, sparse=True)), node.shape, strict=True)
+            return np.ascontiguousarray(
+                node.values[tuple(np.minimum(at, extent - 1) for at, extent in places)]
+            )
+
+        return self.weights(shape, values)
 
     def reduce_axis(self, extent: int, name: str) -> tirx.IterVar:
         self._reduce_axes.append(te.reduce_axis((index(0), index(extent)), name))
@@ -103,7 +117,7 @@ class Kernel:
             if anchor:
                 node, core = anchor
                 self.covered[node] = None
-                self._given[node] = core.element(core.storage.arrange(position)).astype(node.dtype)
+                self._given[node] = core.element(core.storage.arrange(position))
             is_own = isinstance(result, Map) and result not in self.context.storages
             return self.evaluate(result, position) if is_own else self.read(result, position)
 

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from tvm import te, tirx
 
 from tvmflow.native.expressions import Index
-from tvmflow.native.graph.constants import Array
 from tvmflow.native.graph.tiled.contiguity import contiguous_axis
 from tvmflow.native.graph.tiled.kernel import Core, Kernel
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Node
@@ -40,11 +38,15 @@ def matmul(kernel: Kernel, anchor: Anchor) -> Core:
     storage = Storage.ending_in(anchor.shape, [len(anchor.shape) + vectors.own_axis], kernel.unit)
     *_, rows, columns = shape = with_spare_rows(storage.shape)
     depth, lanes = left.node.shape[-1], kernel.unit.lanes_for(columns)
-    packed = _packed(kernel, vectors, (*vectors.node.shape[:-2], columns // lanes, depth, lanes))
+    packed = kernel.pack(
+        vectors.node,
+        (*vectors.node.shape[:-2], columns // lanes, depth, lanes),
+        lambda place: vectors.position(place[:-3], place[-3] * lanes + place[-1], place[-2]),
+    )
     source = kernel.stage(
         "input",
         (*broadcast.node.shape[:-2], rows, depth),
-        lambda place: kernel.read_float32(broadcast.node, broadcast.position(place[:-2], *place[-2:])),
+        lambda place: kernel.read(broadcast.node, broadcast.position(place[:-2], *place[-2:])),
     )
     inner = kernel.reduce_axis(depth, "depth")
 
@@ -67,19 +69,3 @@ def _cost(kernel: Kernel, vectors: _Operand, broadcast: _Operand) -> float:
     # A result that comes out transposed must later be read across its rows.
     turning = broadcast.node.shape[broadcast.own_axis] * node.shape[-2] if vectors.own_axis == -2 else 0
     return products + packing + turning
-
-
-def _packed(kernel: Kernel, operand: _Operand, shape: tuple[int, ...]) -> te.Tensor:
-    node, lanes = operand.node, shape[-1]
-
-    def pack() -> Array:
-        assert isinstance(node, Constant)
-        *outer, block, inner, lane = np.indices(shape, sparse=True)
-        own = np.minimum(block * lanes + lane, node.shape[operand.own_axis] - 1)
-        return np.ascontiguousarray(node.values[tuple(operand.position(outer, own, inner))], "float32")
-
-    def gather(place: Sequence[tirx.Expr]) -> tirx.Expr:
-        *outer, block, inner, lane = place
-        return kernel.read_float32(node, operand.position(outer, block * lanes + lane, inner))
-
-    return kernel.packed(shape, pack) if isinstance(node, Constant) else kernel.stage("packed", shape, gather)

@@ -224,7 +224,7 @@ def _map(block: s_tir.SBlock, scope: Mapping[tirx.Var, Node], common: dict[str, 
 
 
 def _with_simple_indices(formula: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
-    """Simplify while each axis's range is still known: TVM leaves a reshape's indices in their general form."""
+    """Simplify while each axis's range is known: TVM leaves a reshape's indices in their general form."""
 
     def simplify(load: tvm.ir.TensorLoad) -> tirx.Expr:
         return tirx.BufferLoad(load.source, [analyzer.simplify(place) for place in load.indices])

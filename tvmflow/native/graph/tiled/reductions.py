@@ -40,7 +40,7 @@ class _Rows:
         self.reduced = [axis in self.axes for axis in self.storage.order]
         self.count = math.prod(data.shape[axis] for axis in self.axes)
         self._last_extent = data.shape[last]
-        staged = self.stage("input", lambda place: kernel.read_float32(data, self.storage.logical(place)))
+        staged = self.stage("input", lambda place: kernel.read(data, self.storage.logical(place)))
         self.input: Formula = staged
 
     def stage(self, name: str, formula: Formula) -> Formula:
@@ -114,8 +114,8 @@ def layer_norm(kernel: Kernel, anchor: Anchor) -> Core:
         position = [rows.storage.logical(place)[axis] for axis in attributes["axes"]]
         value = centred(place) * scale(place)
         if attributes["scale"]:
-            value *= kernel.read_float32(gamma, position)
-        return value + kernel.read_float32(beta, position) if attributes["center"] else value
+            value *= kernel.read(gamma, position)
+        return value + kernel.read(beta, position) if attributes["center"] else value
 
     return Core(rows.storage, element, 8 * anchor.size)
 

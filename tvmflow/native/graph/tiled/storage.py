@@ -43,7 +43,7 @@ class Storage:
         return [arranged[self.order.index(axis)] for axis in range(len(self.order))]
 
     def for_operand(self, result: Sequence[int], operand: Sequence[int]) -> "Storage":
-        """Return the storage in which a broadcast operand runs along with a result that is stored like this."""
+        """Return the storage in which a broadcast operand runs along with a result stored like this."""
         missing = len(result) - len(operand)
         if (
             missing < 0

@@ -8,7 +8,6 @@ import numpy as np
 from tvm import te, tirx
 
 from tvmflow.native.expressions import Index
-from tvmflow.native.graph.constants import Array
 from tvmflow.native.graph.tiled.contiguity import contiguous_axis
 from tvmflow.native.graph.tiled.kernel import Core, Formula, Kernel
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Node
@@ -26,19 +25,12 @@ class Window:
     dilation: Sequence[int]
     before: Sequence[int]
     """The padding ahead of the data."""
-    spacing: Sequence[int]
-    """How far apart the input's elements are spread, in a transposed convolution."""
 
     @classmethod
     def of(cls, anchor: Anchor) -> "Window":
         attributes = anchor.attributes
         size = attributes.get("pool_size") or anchor.inputs[1].shape[2:]
-        strides, dilation = attributes["strides"], attributes["dilation"]
-        before, ones = attributes["padding"][: len(size)], (1,) * len(size)
-        if not anchor.operator.endswith("transpose"):
-            return cls(size, strides, dilation, before, ones)
-        reach = [(n - 1) * gap - pad for n, gap, pad in zip(size, dilation, before, strict=True)]
-        return cls(size, ones, dilation, reach, strides)
+        return cls(size, attributes["strides"], attributes["dilation"], attributes["padding"][: len(size)])
 
     def extents(self, output: Sequence[int]) -> list[int]:
         """Return how much of the padded input these output extents read."""
@@ -64,9 +56,8 @@ def convolution(kernel: Kernel, anchor: Anchor) -> Core:
         # Single values are broadcast from the copy, so it can keep the input's order and stay cheap.
         order = tuple(range(len(order)))
     source = padded_input(kernel, data, window, Storage(order, tuple(extents[axis] for axis in order)), 0.0)
-    filters = _filters(
-        kernel, anchor, channels, kernel.unit.lanes_for(channels) if storage.order[-1] == CHANNEL else 1
-    )
+    lanes = kernel.unit.lanes_for(channels) if storage.order[-1] == CHANNEL else 1
+    filters = _filters(kernel, weights, channels, lanes)
     taps = [kernel.reduce_axis(extent, "tap") for extent in window.size]
     inner = kernel.reduce_axis(inputs_per_group, "channel")
 
@@ -78,9 +69,7 @@ def convolution(kernel: Kernel, anchor: Anchor) -> Core:
         return te.sum(value * filters([channel, inner.var, *tap_values]), axis=[*taps, inner])
 
     core = kernel.inner_stage("core", shape, element)
-    positions = data.size // data.shape[CHANNEL] if window.spacing != (1,) * len(spatial) else None
-    positions = positions or anchor.size // anchor.shape[CHANNEL]
-    return Core(storage, lambda place: core(*place), 2 * positions * weights.size)
+    return Core(storage, lambda place: core(*place), 2 * anchor.size * weights.size // anchor.shape[CHANNEL])
 
 
 def pool(kernel: Kernel, anchor: Anchor) -> Core:
@@ -111,17 +100,9 @@ def padded_input(kernel: Kernel, data: Node, window: Window, storage: Storage, f
 
     def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
         image, channel, *pixel = storage.logical(place)
-        inside, position = [], []
-        for value, before, spacing, extent in zip(
-            pixel, window.before, window.spacing, data.shape[2:], strict=True
-        ):
-            inside += [
-                value >= before,
-                value < before + (extent - 1) * spacing + 1,
-                (value - before) % spacing == 0,
-            ]
-            position.append((value - before) // spacing)
-        value = kernel.read_float32(data, [image, channel, *position])
+        position = [value - before for value, before in zip(pixel, window.before, strict=True)]
+        inside = [tirx.all(at >= 0, at < extent) for at, extent in zip(position, data.shape[2:], strict=True)]
+        value = kernel.read(data, [image, channel, *position])
         return tirx.if_then_else(tirx.all(*inside), value, tirx.const(fill, "float32"))
 
     staged = kernel.stage("input", storage.shape, element)
@@ -135,34 +116,13 @@ def _storage(kernel: Kernel, shape: Sequence[int]) -> Storage:
     return Storage.ending_in(shape, last, kernel.unit)
 
 
-def _filters(kernel: Kernel, anchor: Anchor, channels: int, lanes: int) -> Formula:
+def _filters(kernel: Kernel, weights: Node, channels: int, lanes: int) -> Formula:
     """Return a reader, by (output, input, tap...), of weights that lie in the order of the inner loop."""
-    weights, groups = anchor.inputs[1], anchor.attributes["groups"]
-    outputs, inputs, size = (
-        anchor.shape[CHANNEL],
-        anchor.inputs[0].shape[CHANNEL] // groups,
-        weights.shape[2:],
-    )
-    shape = (channels // lanes, *size, inputs, lanes)
-
-    def original(output: Index, inner: Index, taps: Sequence[Index]) -> list[Index]:
-        if not anchor.operator.endswith("transpose"):
-            return [output, inner, *taps]
-        group, within = output // (outputs // groups), output % (outputs // groups)
-        return [group * inputs + inner, within, *(n - 1 - tap for n, tap in zip(size, taps, strict=True))]
-
-    def pack() -> Array:
-        assert isinstance(weights, Constant)
-        block, *taps, inner, lane = np.indices(shape, sparse=True)
-        output = np.minimum(block * lanes + lane, outputs - 1)
-        return np.ascontiguousarray(weights.values[tuple(original(output, inner, taps))], "float32")
-
-    def gather(place: Sequence[tirx.Expr]) -> tirx.Expr:
-        block, *taps, inner, lane = place
-        return kernel.read_float32(weights, original(block * lanes + lane, inner, taps))
-
-    packed = (
-        kernel.packed(shape, pack) if isinstance(weights, Constant) else kernel.stage("packed", shape, gather)
+    _, inputs, *size = weights.shape
+    packed = kernel.pack(
+        weights,
+        (channels // lanes, *size, inputs, lanes),
+        lambda place: [place[0] * lanes + place[-1], place[-2], *place[1:-2]],
     )
     return lambda position: packed(position[0] // lanes, *position[2:], position[1], position[0] % lanes)
 

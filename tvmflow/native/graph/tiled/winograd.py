@@ -25,7 +25,7 @@ WEIGHT_COST = 10
 
 def relative_costs(anchor: Anchor, context: Context) -> dict[int, float]:
     """Estimate the time of each tile size that applies, as a share of the direct convolution's."""
-    if not (anchor.operator == "conv2d" and anchor.dtype == "float32" and context.layout == "channels_last"):
+    if not (anchor.operator == "conv2d" and context.layout == "channels_last"):
         return {}
     weights, window = anchor.inputs[1], Window.of(anchor)
     if not (
@@ -81,7 +81,7 @@ def winograd(tile: int, kernel: Kernel, anchor: Anchor) -> Core:
         (points, points, channels),
         lambda n, y, x, a, b, c: _row_of(way.data, b, lambda j: half(n, y, x, a, j, c), _by_parity),
     )
-    packed = kernel.packed(
+    packed = kernel.weights(
         (points, points, outputs // lanes, inputs, lanes),
         lambda: _transform(weights.values, way, outputs, lanes),
     )
@@ -141,7 +141,7 @@ def _by_size(column: int, coefficient: float) -> float:
 def _combine(
     coefficients: Array, value: Callable[[int], tirx.Expr], group: Callable[[int, float], float]
 ) -> tirx.Expr:
-    """Sum in groups, each scaled to end in one, so that rows share partial sums and LLVM keeps one of each."""
+    """Sum in groups, each scaled to end in one, so that rows share partial sums, which LLVM merges."""
     groups: dict[float, list[tuple[float, tirx.Expr]]] = defaultdict(list)
     for column, coefficient in enumerate(map(float, coefficients)):
         if coefficient:

@@ -1,0 +1,171 @@
+"""Seeded random ONNX graphs, made to hit odd sizes and every way of fusing."""
+
+import math
+import random
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+CHANNELS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48)
+EXTENTS = (1, 2, 5, 7, 8, 9, 11, 13, 16, 19, 20)
+ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "Erf", "HardSwish", "Abs")
+
+
+class RandomGraph:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.values = np.random.default_rng(seed)
+        self.nodes, self.weights, self.inputs, self.shapes = [], [], [], {}
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def input(self, *shape):
+        name = f"input{len(self.inputs)}"
+        self.inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        self.shapes[name] = shape
+        return name
+
+    def image(self, rank):
+        extents = EXTENTS if rank < 3 else EXTENTS[:6]
+        return self.input(
+            self.pick(1, 1, 2), self.pick(*CHANNELS), *(self.pick(*extents) for _ in range(rank))
+        )
+
+    def constant(self, values):
+        name = f"constant{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def weight(self, *shape, fan_in=1):
+        return self.constant((self.values.standard_normal(shape) / math.sqrt(fan_in)).astype("float32"))
+
+    def node(self, operator, *inputs, **attributes):
+        name = f"{operator}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        inferred = onnx.shape_inference.infer_shapes(self.model(), strict_mode=True).graph.value_info
+        found = next(value for value in inferred if value.name == name)
+        self.shapes[name] = tuple(dim.dim_value for dim in found.type.tensor_type.shape.dim)
+        return name
+
+    def model(self, *outputs):
+        results = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, self.shapes[n]) for n in outputs]
+        graph = helper.make_graph(self.nodes, "random", self.inputs, results, self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+
+    def window(self, x, sizes, dilations=(1, 1, 2)):
+        attributes = {"kernel_shape": [], "strides": [], "dilations": []}
+        before, after = [], []
+        for extent in self.shapes[x][2:]:
+            size, dilation = self.pick(*sizes), self.pick(*dilations)
+            pads = [self.random.randrange(size) for _ in range(2)]
+            if (size - 1) * dilation + 1 > extent + sum(pads) or extent < dilation:
+                size, dilation, pads = 1, 1, [0, 0]
+            for values, value in zip(
+                attributes.values(), (size, self.pick(1, 1, 2, 3), dilation), strict=True
+            ):
+                values.append(value)
+            before.append(pads[0])
+            after.append(pads[1])
+        return attributes | {"pads": before + after}
+
+    def convolution(self, x, outputs=None, groups=None, **window):
+        channels = self.shapes[x][1]
+        groups = groups or self.pick(1, 1, channels, math.gcd(channels, 4))
+        outputs = outputs or (self.pick(*CHANNELS) if groups == 1 else groups * self.pick(1, 1, 2, 5))
+        window = window or self.window(x, (1, 2, 3, 3, 5))
+        shape = (outputs, channels // groups, *window["kernel_shape"])
+        weights = self.weight(*shape, fan_in=math.prod(shape[1:]))
+        if self.random.random() < 0.15:
+            weights = self.input(*shape)
+        return self.node("Conv", x, weights, self.weight(outputs), group=groups, **window)
+
+    def pool(self, x):
+        window = self.window(x, (2, 3), dilations=(1,))
+        if self.pick(True, False):
+            return self.node("MaxPool", x, **window)
+        return self.node("AveragePool", x, count_include_pad=self.pick(0, 1), **window)
+
+    def activation(self, x):
+        y = self.node(self.pick(*ACTIVATIONS), x)
+        return self.pick(lambda: y, lambda: self.node("Mul", x, y), lambda: self.node("Add", x, y))()
+
+    def broadcast(self, x):
+        shape = [self.pick(1, n) for n in self.shapes[x]][self.random.randrange(len(self.shapes[x])) :]
+        return self.node(self.pick("Add", "Mul"), x, self.pick(self.weight, self.input)(*shape))
+
+    def slice(self, x):
+        axis = self.random.randrange(len(self.shapes[x]))
+        extent = self.shapes[x][axis]
+        start, step = self.random.randrange(extent), self.pick(1, 1, 2, -1)
+        end = self.random.randint(start + 1, extent) if step > 0 else -extent - 1
+        return self.node("Slice", x, *(self.constant([value]) for value in (start, end, axis, step)))
+
+    def concat(self, x):
+        parts = [x, self.activation(x), self.broadcast(x)][: self.pick(2, 3)]
+        return self.node("Concat", *parts, axis=self.pick(1, 1, -1))
+
+    def reshape(self, x, *shape):
+        return self.node("Reshape", x, self.constant(shape))
+
+    def shuffle(self, x):
+        batch, channels, *rest = self.shapes[x]
+        doubled = self.node("Concat", x, self.activation(x), axis=1)
+        order = [0, 2, 1, *range(3, 3 + len(rest))]
+        turned = self.node("Transpose", self.reshape(doubled, batch, 2, channels, *rest), perm=order)
+        return self.reshape(turned, batch, 2 * channels, *rest)
+
+    def transpose(self, x):
+        rank = len(self.shapes[x])
+        return self.node("Transpose", x, perm=self.random.sample(range(rank), rank))
+
+    def softmax(self, x):
+        return self.node("Softmax", x, axis=self.random.randrange(len(self.shapes[x])))
+
+    def layer_norm(self, x):
+        axis = self.pick(-1, -2)
+        shape = self.shapes[x][axis:]
+        return self.node(
+            "LayerNormalization", x, self.weight(*shape), self.weight(*shape), axis=axis, epsilon=0.1
+        )
+
+    def reduce(self, x, keepdims=1):
+        rank = len(self.shapes[x])
+        axes = self.constant(self.random.sample(range(rank), self.random.randint(1, rank)))
+        return self.node(
+            self.pick("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"), x, axes, keepdims=keepdims
+        )
+
+    def matmul(self, x):
+        *batch, rows, depth = self.shapes[x]
+        other_batch = self.pick([], batch, [1] * len(batch))
+        extent, make = self.pick(*CHANNELS, *EXTENTS), self.pick(self.weight, self.input)
+        if self.pick(True, False):
+            return self.node("MatMul", x, make(*other_batch, depth, extent))
+        return self.node("MatMul", make(*other_batch, extent, rows), x)
+
+
+def convolution(seed):
+    graph = RandomGraph(seed)
+    return graph.model(graph.activation(graph.convolution(graph.image(graph.pick(1, 2, 2, 3)))))
+
+
+def winograd(seed):
+    graph = RandomGraph(seed)
+    x = graph.input(graph.pick(1, 2), graph.pick(32, 40), graph.pick(12, 15, 24), graph.pick(16, 22, 43))
+    stride, pad = graph.pick(1, 1, 2), graph.pick(0, 1)
+    window = {"kernel_shape": [3, 3], "strides": [stride] * 2, "pads": [pad] * 4}
+    weights = graph.weight(graph.pick(48, 56, 64), graph.shapes[x][1], 3, 3, fan_in=300)
+    return graph.model(graph.activation(graph.node("Conv", x, weights, **window)))
+
+
+def chain(seed):
+    graph = RandomGraph(seed)
+    anchors = (graph.convolution, graph.pool, graph.softmax, graph.layer_norm, graph.reduce, graph.matmul)
+    maps = (graph.activation, graph.broadcast, graph.slice, graph.concat, graph.shuffle, graph.transpose)
+    x = first = graph.convolution(graph.image(graph.pick(1, 2, 2)))
+    for steps in (maps, maps, anchors, maps):
+        x = graph.pick(*steps)(x)
+    last = graph.pick(lambda: x, lambda: graph.reduce(x, keepdims=0), lambda: graph.pick(*anchors)(x))()
+    return graph.model(last, *graph.pick([], [], [first]))
