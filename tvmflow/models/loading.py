@@ -16,7 +16,8 @@ from tvmflow.models.protos import fed_inputs, tensor_spec
 from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.samples import complete_samples, given_shapes, name_samples
 from tvmflow.models.saved import LoadedModel, OnnxModel
-from tvmflow.models.sources import Found, find_onnx
+from tvmflow.models.sources import find_onnx
+from tvmflow.models.onnx_file import Found
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.repair import prepare

@@ -1,8 +1,10 @@
 """Read and write ONNX files, and say what a file is when it isn't one."""
 
+import functools
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -33,8 +35,17 @@ KIND_BY_SUFFIX = {
 }
 
 
-def read_onnx(path: Path) -> onnx.ModelProto:
-    """Read a model with its external data."""
+@dataclass(frozen=True)
+class Found:
+    model: onnx.ModelProto
+    name: str
+    source: str
+    training_run_id: str | None = None
+
+
+def read_onnx(path: Path, beside: Callable[[str], Path] | None = None) -> onnx.ModelProto:
+    """Read a model with its external data. `beside` fetches a file of the model's folder, if it is remote."""
+    locate = functools.cache(beside or path.parent.joinpath)
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
@@ -46,7 +57,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} isn't an ONNX model: it is {_what_it_is(path)}.")
     for tensor in _tensors(model):
         if external_data_helper.uses_external_data(tensor):
-            _load_external(tensor, path)
+            _load_external(tensor, path, locate)
     return model
 
 
@@ -74,7 +85,7 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from attribute.g.initializer
 
 
-def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
+def _load_external(tensor: onnx.TensorProto, model_path: Path, locate: Callable[[str], Path]) -> None:
     # ONNX's own loader refuses links, and the Hugging Face cache and DVC keep every file as one.
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries.get("location", "").replace("\\", "/"))
@@ -83,7 +94,7 @@ def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
             f"{model_path} names external data outside its own folder: {location}. "
             "Export it again with its weights beside it."
         )
-    path = model_path.parent / location
+    path = locate(location.as_posix())
     try:
         with path.open("rb") as file:
             if file.read(len(LFS_POINTER)) == LFS_POINTER:

@@ -1,25 +1,20 @@
 """Find the ONNX model that a zoo name, a path or an address stands for."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-
-import onnx
 
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.models import zoo
-from tvmflow.models.onnx_file import read_onnx
-
-
-@dataclass(frozen=True)
-class Found:
-    model: onnx.ModelProto
-    name: str
-    source: str
-    training_run_id: str | None = None
+from tvmflow.models.hub import from_hub
+from tvmflow.models.logged import from_mlflow
+from tvmflow.models.onnx_file import Found, read_onnx
 
 
 def find_onnx(given: str) -> Found:
+    if given.startswith("hf://"):
+        return from_hub(given)
+    if given.startswith(("models:/", "runs:/")):
+        return from_mlflow(given)
     path = Path(given).expanduser().absolute()
     if not _is_file(path) and (name := zoo.canonical_name(given)):
         return Found(zoo.build(name), name, name)

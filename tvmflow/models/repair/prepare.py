@@ -44,7 +44,9 @@ def prepare(source: onnx.ModelProto, widen_halves: bool = True) -> Prepared:
     notices = [note.format(nodes=_summary(repaired)) for note, repaired in repairs.items()]
     if unused := [name for name in inputs if name not in read]:
         notices.append(f"No output depends on {', '.join(map(repr, unused))}. Callers still have to pass it.")
-    model = rewriter.writer.model(graph.name, inputs, outputs, tensors)
+    ends = {*inputs, *dict(outputs)}
+    named = {name: x if name in ends else rewriter.wide.get(x, x) for name, x in tensors.items()}
+    model = rewriter.writer.model(graph.name, inputs, outputs, named)
     return Prepared(model, notices, {name: tensor.shape for name, tensor in tensors.items()})
 
 

@@ -51,7 +51,8 @@ class Rewriter(Builder):
         """The name of the model's node that is being worked on."""
         self._functions = {(qualified_name(f.domain, f.name), f.overload): f for f in functions}
         self._widen_halves = widen_halves
-        self._wide: dict[Tensor, Tensor] = {}
+        self.wide: dict[Tensor, Tensor] = {}
+        """The float32 tensor that stands for each 16-bit one."""
         self._steps = 0
 
     def apply_all(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
@@ -167,9 +168,9 @@ class Rewriter(Builder):
         """TVM would sum in 16 bits. The narrowing casts between two such nodes are left unused."""
         inputs = list(node.inputs)
         for index, half in halves.items():
-            if half not in self._wide:
-                self._wide[half] = half.cast(np.float32)
-            inputs[index] = self._wide[half]
+            if half not in self.wide:
+                self.wide[half] = half.cast(np.float32)
+            inputs[index] = self.wide[half]
         results, note = self._lower(replace(node, inputs=inputs))
         dtypes = [next(iter(halves.values())).dtype] * node.outputs
         if node.schema and (declared := [kind.elem_type for kind in node.result_types()]) and all(declared):
@@ -177,7 +178,7 @@ class Rewriter(Builder):
         for index, (wide, dtype) in enumerate(zip(results, dtypes, strict=False)):
             if isinstance(wide, Tensor) and wide.dtype == np.float32:
                 results[index] = narrow = wide.cast(dtype)
-                self._wide[narrow] = wide
+                self.wide[narrow] = wide
         return results, note or WIDENED
 
     def _count_step(self) -> None:

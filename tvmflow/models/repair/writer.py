@@ -55,7 +55,7 @@ class Writer:
         graph.name = name or "model"
         names = {tensor: name for name, tensor in reversed([*inputs.items(), *outputs, *known.items()])}
         fresh = (name for number in itertools.count() if (name := f"t{number}") not in known)
-        defined = set(inputs.values())
+        defined, ends = set(inputs.values()), dict(outputs)
 
         def name_of(tensor: Tensor) -> str:
             if tensor not in names:
@@ -79,7 +79,9 @@ class Writer:
             proto.name = f"{each.origin}#{left[each.origin]}" if left[each.origin] else each.origin
             proto.input[:] = [name_of(v) if isinstance(v, Tensor) else "" for v in each.node.inputs]
             proto.output[:] = [next(fresh) if r.is_constant else name_of(r) for r in each.results]
-        for output, tensor in dict(outputs).items():
+            inner = (pair for pair in zip(proto.output, each.results, strict=True) if pair[0] not in ends)
+            graph.value_info.extend(helper.make_value_info(name, type_of(result)) for name, result in inner)
+        for output, tensor in ends.items():
             if name_of(tensor) != output:
                 graph.node.append(helper.make_node("Identity", [name_of(tensor)], [output], next(fresh)))
         graph.input.extend(helper.make_value_info(name, type_of(tensor)) for name, tensor in inputs.items())

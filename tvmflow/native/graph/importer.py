@@ -1,6 +1,6 @@
 """From an ONNX file to a Relax module whose calls remember their ONNX nodes."""
 
-import warnings
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from tvmflow.domain.model import ModelFiles, TensorSpec
+from tvmflow.native.graph.operators import CONVERTERS
+from tvmflow.native.graph.support import check_supported, source_node
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,11 @@ class Imported:
 
 def import_onnx(files: ModelFiles) -> Imported:
     model = onnx.load(files.prepared)
-    module = to_relax(model)
+    try:
+        module = to_relax(model)
+    except Exception:
+        check_supported(model, to_relax)
+        raise
     main = module["main"]
     weights = {tensor.name for tensor in model.graph.initializer}
     input_names = [value.name for value in model.graph.input if value.name not in weights]
@@ -36,9 +42,31 @@ def import_onnx(files: ModelFiles) -> Imported:
 
 def to_relax(model: onnx.ModelProto) -> tvm.IRModule:
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are about renamed inputs, which are passed by position.
-        return _NamingImporter().from_onnx(model.graph, opset)
+    # Left to itself, TVM reads a size of 0 as a symbol.
+    shapes = {value.name: list(_declared(value).shape) for value in model.graph.input}
+    return _NamingImporter(shape_dict=shapes, dtype_dict={}).from_onnx(model.graph, opset)
+
+
+def typed_tensors(prepared: onnx.ModelProto) -> dict[str, TensorSpec]:
+    """Return the tensors of a prepared model: its weights, its inputs, then the rest as they are computed."""
+    graph = prepared.graph
+    found = {value.name: _declared(value) for value in (*graph.input, *graph.value_info, *graph.output)}
+    weights = {
+        each.name: TensorSpec(name=each.name, shape=tuple(each.dims), dtype=_dtype(each.data_type))
+        for each in graph.initializer
+    }
+    names = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)]
+    return weights | {name: found[name] for name in names}
+
+
+def _declared(value: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = value.type.tensor_type
+    shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+    return TensorSpec(name=value.name, shape=shape, dtype=_dtype(tensor.elem_type))
+
+
+def _dtype(element_type: int) -> str:
+    return onnx.helper.tensor_dtype_to_np_dtype(element_type).name
 
 
 def onnx_node(call: relax.Expr) -> str | None:
@@ -51,12 +79,16 @@ def _spec(name: str, tensor: relax.TensorType) -> TensorSpec:
 
 
 class _NamingImporter(ONNXGraphImporter):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(shape_dict={}, dtype_dict={})
+    def _sanitize_name(self, name: str) -> str:
+        """Inputs are passed by position, and their names reach generated source code."""
+        return str(self._name_supply.fresh_name("in_" + re.sub(r"\W", "_", name, flags=re.ASCII)))
 
     def _convert_operator(self, op_name: str, inputs: Any, attrs: dict[str, Any], opset: int) -> Any:
-        span = tvm.ir.Span(tvm.ir.SourceName(attrs["tvm_custom"]["name"] or op_name), 0, 0, 0, 0)
-        result = super()._convert_operator(op_name, inputs, attrs, opset)
+        span = tvm.ir.Span(tvm.ir.SourceName(source_node(attrs["tvm_custom"]["name"]) or op_name), 0, 0, 0, 0)
+        if op_name in CONVERTERS:
+            result = self.bb.normalize(CONVERTERS[op_name](inputs, attrs))
+        else:
+            result = super()._convert_operator(op_name, inputs, attrs, opset)
         if isinstance(result, relax.Call):
             result = self.bb.normalize(relax.Call(result.op, result.args, result.attrs, result.ty_args, span))
         return result

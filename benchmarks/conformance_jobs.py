@@ -1,0 +1,86 @@
+"""What the conformance benchmark runs in a worker, which a case may crash."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks.conformance_cases import Case, mismatch
+from tvmflow.domain.jobs import Job
+from tvmflow.errors import InputError
+from tvmflow.runtime.errors import CallError
+
+Verdict = tuple[str, str]
+"""`right`, `refused`, `wrong` or `crashed`, and the details."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunCase(Job[Verdict]):
+    case: Case
+    plain: bool
+
+
+def handle(job: RunCase) -> Verdict:
+    return run_plain(job.case) if job.plain else run_tvmflow(job.case)
+
+
+def run_tvmflow(case: Case) -> Verdict:
+    """Only a message for the user counts as a refusal. Any other exception is a crash."""
+    from benchmarks.first_build import first_build
+    from tvmflow import models
+    from tvmflow.config.settings import Settings
+
+    shapes = {name: value.shape for name, value in case.inputs.items() if isinstance(value, np.ndarray)}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "case.onnx")
+        path.write_bytes(case.model)
+        try:
+            files = models.load(Settings(model=str(path), input=shapes)).save(Path(folder, "model"))
+            compiled = first_build(files, Path(folder, "compiled"))
+        except InputError as error:
+            return "refused", str(error).splitlines()[-1]
+        try:
+            outputs = list(compiled(case.inputs).values())
+        except CallError as error:
+            return "refused", str(error)
+    if not (problem := mismatch(case, outputs)):
+        return "right", ""
+    return "wrong", problem + ("; ONNX Runtime fails the case too" if _reference_fails(case) else "")
+
+
+def _reference_fails(case: Case) -> bool:
+    import onnxruntime
+
+    try:
+        return bool(mismatch(case, onnxruntime.InferenceSession(case.model).run(None, case.inputs)))
+    except Exception:  # It can't run the case, which says nothing about the expected values.
+        return False
+
+
+def run_plain(case: Case) -> Verdict:
+    """Import, compile and run as TVM's tutorial does. Any exception counts as a refusal."""
+    import tvm
+    from tvm import relax
+    from tvm.relax.frontend.onnx import from_onnx
+
+    def to_tvm(value: Any) -> Any:
+        return [to_tvm(item) for item in value] if isinstance(value, list) else tvm.runtime.tensor(value)
+
+    def from_tvm(value: Any) -> Any:
+        if isinstance(value, tvm.runtime.Tensor):
+            return value.numpy()
+        if isinstance(value, tvm.runtime.ShapeTuple):
+            return np.array(list(value), np.int64)
+        return np.asarray(value) if isinstance(value, int | float) else [from_tvm(item) for item in value]
+
+    try:
+        module = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load_from_string(case.model)))
+        machine = relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
+        result = from_tvm(machine["main"](*map(to_tvm, case.inputs.values())))
+    except Exception as error:
+        return "refused", f"{type(error).__name__}: {error}"[:300]
+    problem = mismatch(case, [result] if len(case.outputs) == 1 else result)
+    return ("wrong", problem) if problem else ("right", "")

@@ -1,0 +1,47 @@
+"""Compile a model in this process as `tvmflow tune --trials 0` does, without the run around it."""
+
+import functools
+from pathlib import Path
+
+from tvmflow import runtime
+from tvmflow.domain.candidate import Candidate, Origin, Record
+from tvmflow.domain.environment import Environment
+from tvmflow.domain.jobs import Build, Compile, DescribeTarget, ExtractTasks
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import Compiled
+from tvmflow.domain.plan import GraphPlan, Plan
+from tvmflow.native.dispatch import handle
+from tvmflow.native.measure.model import open_model
+
+
+@functools.cache
+def this_machine() -> Environment:
+    return handle(DescribeTarget(target="native", threads=1, measure="local"))
+
+
+def first_build(model: ModelFiles, folder: Path, graph: GraphPlan | None = None) -> runtime.CompiledModel:
+    """Every task gets its constructed schedule. No remedy is tried, so any fault shows."""
+    environment, graph = this_machine(), graph or GraphPlan()
+    records = []
+    for task in handle(ExtractTasks(model=model, graph=graph, environment=environment)).tasks:
+        for workload in task.variants[0].workloads:
+            build = Build(
+                workload=workload,
+                candidate=Candidate(origin=Origin.CONSTRUCTED, decisions=workload.start),
+                plan=Plan(),
+                environment=environment,
+                scratch=folder,
+                trace_only=True,
+            )
+            record = Record(
+                task=task.key,
+                variant=task.variants[0].name,
+                workload=workload.hash,
+                decisions=workload.start,
+                trace=handle(build).trace,
+                seconds=None,
+                environment=environment.key,
+            )
+            records.append(record)
+    job = Compile(model=model, graph=graph, records=tuple(records), environment=environment, folder=folder)
+    return open_model(Compiled(folder, handle(job)), environment)

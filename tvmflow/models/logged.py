@@ -1,0 +1,60 @@
+"""The `models:/` or `runs:/` address of an ONNX model in MLflow."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from textwrap import shorten
+
+from tvmflow.config.secrets import redact
+from tvmflow.errors import InputError, MachineError
+from tvmflow.models.onnx_file import Found, read_onnx
+
+NOT_FOUND = {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "NOT_FOUND", "BAD_REQUEST"}
+
+
+def from_mlflow(address: str) -> Found:
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default, a dead server takes minutes.
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    from mlflow.models import Model
+
+    scheme, _, rest = address.partition(":/")
+    parts = re.split("[/@]", rest.strip("/"))
+    run_id = parts[0] if scheme == "runs" else None
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = _download(address, folder)
+        if path.is_file():
+            return Found(read_onnx(path), path.stem, address, run_id)
+        if not (path / "MLmodel").is_file():
+            raise InputError(f"{address} holds no MLflow model. Log one with mlflow.onnx.log_model.")
+        logged = Model.load(path)
+        if "onnx" not in logged.flavors:
+            fix = "Tune the model that it was built from" if "tvm" in logged.flavors else "Export it to ONNX"
+            raise InputError(
+                f"{address} is no ONNX model: its flavors are {', '.join(logged.flavors)}. {fix}."
+            )
+        model = read_onnx(path / logged.flavors["onnx"]["data"])
+    # Under the trained model's own name, the compiled one would take over its versions and its aliases.
+    name = f"{parts[-1] if scheme == 'runs' else parts[0]}-tvm"
+    return Found(model, name, address, logged.run_id or run_id)
+
+
+def _download(address: str, folder: str) -> Path:
+    from mlflow.artifacts import download_artifacts
+
+    try:
+        return Path(download_artifacts(address, dst_path=folder))
+    except Exception as error:
+        text = str(error)
+        is_absent = getattr(error, "error_code", None) in NOT_FOUND or re.search(
+            "No such (file|artifact)|path is correct|Not a proper|not found", text
+        )
+        if is_absent and "API request to" not in text:
+            raise InputError(
+                f"The store has no model at {address}. Addresses look like models:/NAME/3, models:/NAME@ALIAS "
+                "and runs:/RUN_ID/NAME; check this one, and MLFLOW_TRACKING_URI."
+            ) from error
+        raise MachineError(
+            f"Can't download {address}: {shorten(redact(text), 400)} Check that the MLflow store is up, "
+            "and that you may read it."
+        ) from None  # Its text may hold the store's password.

@@ -1,0 +1,65 @@
+"""Compare a model's inner values with ONNX Runtime's, to name the first node that TVM gets wrong."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from tvmflow.domain.divergence_job import Divergence, FindDivergence
+from tvmflow.native.graph.importer import typed_tensors
+from tvmflow.native.measure import references
+from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.samples import samples_for
+
+ELEMENTS_A_ROUND = 2**27
+"""Both runtimes hold all of a round's values at once."""
+
+
+def find_divergence(job: FindDivergence) -> Divergence | None:
+    files = job.model
+    if files.function:
+        return None
+    source, prepared = onnx.load(files.source), onnx.load(files.prepared)
+    # A prepared model's tensors keep the names that they have in the source.
+    tensors = typed_tensors(prepared)
+    producers = {name: node for node in source.graph.node for name in node.output if name in tensors}
+    inputs = samples_for([tensors[value.name] for value in prepared.graph.input], files.samples)
+    precision = references.coarsest_float(files.source)
+
+    for names in _rounds({name: math.prod(tensors[name].shape) for name in tensors if name in producers}):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            theirs = _with_outputs(source, names, Path(folder, "source.onnx"))
+            ours = _with_outputs(prepared, names, Path(folder, "prepared.onnx"))
+            expected = references.onnx_runtime(theirs, job.environment.threads, optimise=False)(
+                inputs.values()
+            )
+            actual = references.unscheduled(replace(files, prepared=ours), job.environment)(inputs.values())
+        for name, found, wanted in zip(names, actual, expected, strict=True):
+            # Where the source has 16-bit floats, the prepared model may have 32.
+            check = compare(name, found.astype(wanted.dtype), wanted, precision)
+            if not check.agrees:
+                return Divergence(producers[name].name, producers[name].op_type, check.problem or "")
+    return None
+
+
+def _rounds(sizes: dict[str, int]) -> Iterator[list[str]]:
+    names: list[str] = []
+    elements = 0
+    for name, size in sizes.items():
+        if names and elements + size > ELEMENTS_A_ROUND:
+            yield names
+            names, elements = [], 0
+        names.append(name)
+        elements += size
+    if names:
+        yield names
+
+
+def _with_outputs(model: onnx.ModelProto, names: Sequence[str], path: Path) -> Path:
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save(model, path)
+    return path
