@@ -44,7 +44,7 @@ def compiled(files, folder, target="native", graph=None, seed=None, variant=None
     return library
 
 
-def assert_agrees(model, folder, target="native", **choices):
+def assert_agrees(model, folder, target="native", precision=None, **choices):
     files = saved(model, folder)
     library = compiled(files, folder, target, **choices)
     if not runs_here(target):
@@ -54,4 +54,4 @@ def assert_agrees(model, folder, target="native", **choices):
     outputs = workers.run_model(folder / library.file, *inputs)
     expected = onnx_runtime(files.source, 1, optimise=False)(inputs)
     for spec, actual, wanted in zip(library.outputs, outputs, expected, strict=True):
-        assert compare(spec.name, actual, wanted).problem is None
+        assert compare(spec.name, actual, wanted, precision).problem is None

@@ -1,0 +1,73 @@
+"""Seeded graphs, with any variant and any choice of each knob, against ONNX Runtime."""
+
+import math
+
+import onnx.parser
+import pytest
+
+from tests.native.tiled import graphs
+from tests.native.tiled.checking import AVX2, AVX512, NEON, assert_agrees, compiled, saved
+from tests.support import workers
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.native.graph.tiled import anchors
+
+LAYOUTS = ("channels_last", "channels_last", "channels_first")
+
+
+def seeds(quick, all_told):
+    return [
+        *range(quick),
+        *(pytest.param(seed, marks=pytest.mark.scenario) for seed in range(quick, all_told)),
+    ]
+
+
+def check(model, seed, folder, **choices):
+    graph = GraphPlan(layout=LAYOUTS[seed % 3])
+    assert_agrees(
+        model, folder, ("native", AVX2)[seed % 2], **{"graph": graph, "seed": seed or None} | choices
+    )
+
+
+@pytest.mark.parametrize("seed", seeds(12, 40))
+def test_convolutions_of_any_shape_stride_dilation_group_and_padding(seed, tmp_path):
+    check(graphs.convolution(seed), seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(8, 30))
+def test_chains_of_views_pools_reductions_and_products(seed, tmp_path):
+    check(graphs.chain(seed), seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(4, 12))
+def test_winograd(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(anchors, "WORTH_A_TRIAL", math.inf)
+    model, variant = graphs.winograd(seed), ("winograd4", "winograd2")[seed // 2 % 2]
+    assert workers.extract(saved(model, tmp_path), graph=GraphPlan()).tasks[0].variant(variant)
+    check(model, seed, tmp_path, graph=GraphPlan(), variant=variant)
+
+
+@pytest.mark.parametrize("seed", seeds(3, 10))
+def test_kernels_that_tvm_fused_get_right_schedules_too(seed, tmp_path):
+    check(graphs.chain(seed), seed, tmp_path, graph=workers.STOCK)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "double", "int32", "int64", "uint8"])
+def test_other_types(dtype, tmp_path):
+    graph = f"""net (float[3,7,20] x) => (float[20,7] y) <int64[1] axes = {{0}}> {{
+        size = Abs(x)
+        typed = Cast<to = {getattr(onnx.TensorProto, dtype.upper())}>(size)
+        twice = Add(typed, typed)
+        turned = Transpose<perm = [0, 2, 1]>(twice)
+        largest = ReduceMax<keepdims = 0>(turned, axes)
+        y = Cast<to = 1>(largest)
+    }}"""
+    model = onnx.parser.parse_model(workers.HEADER + graph)
+    assert_agrees(model, tmp_path, precision="float16" if dtype == "float16" else None)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512, NEON], ids=["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("make", [graphs.convolution, graphs.winograd, graphs.chain])
+@pytest.mark.parametrize("seed", seeds(1, 3))
+def test_it_compiles_for_each_vector_unit(seed, make, target, tmp_path):
+    library = compiled(saved(make(seed), tmp_path), tmp_path, target, seed=seed)
+    assert (tmp_path / library.file).stat().st_size > 0
