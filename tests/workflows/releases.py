@@ -72,9 +72,11 @@ class Replaying(Executor):
 
 
 class FinishedRun:
-    def __init__(self, client, built, weights="trained", agrees=True, milliseconds=1.0, **needs):
+    def __init__(
+        self, client, built, weights="trained", agrees=True, milliseconds=1.0, experiment="0", **needs
+    ):
         self.built = built
-        self.run_id = client.create_run("0").info.run_id
+        self.run_id = client.create_run(experiment).info.run_id
         self.folder = RunFolder.of(self.run_id)
         shutil.copytree(built.folder, self.folder.compiled)
         start = events.RunStarted(

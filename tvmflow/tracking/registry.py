@@ -82,7 +82,7 @@ class Version:
 
 def registered_name(wanted: str) -> str:
     """Replace what a `models:/` address can't hold."""
-    return re.sub(r"""[/\\:@?#"\x00-\x1f]|^\.+$""", "_", wanted.strip())[:200] or "model"
+    return re.sub(r"""[/\\:@?#"\x00-\x1f]|^\.+""", "_", wanted.strip())[:200] or "model"
 
 
 def names(client: MlflowClient) -> list[str]:

@@ -1,0 +1,88 @@
+"""A model's life in the registry, with real tuning runs and real timings."""
+
+import subprocess
+import sys
+
+import mlflow.onnx
+import numpy as np
+import onnx
+import pytest
+
+import tvmflow
+from tests.runtime.libraries import parse
+from tests.workflows.releases import private_store
+from tvmflow.runtime import host
+from tvmflow.tracking import registry
+from tvmflow.tracking import registry_tags as tags
+from tvmflow.workflows.export import export
+from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.promote import promote
+from tvmflow.workflows.rebuild import rebuild
+from tvmflow.workflows.verify import verify
+
+pytestmark = pytest.mark.scenario
+
+IMAGE = np.random.default_rng(9).standard_normal((1, 128, 16, 16), dtype="float32")
+PORTABLE = {"x86_64": "x86-64-v2", "aarch64": "llvm -mtriple=aarch64-linux-gnu"}
+
+
+def trained(seed):
+    """Return a model, and what it makes of IMAGE."""
+    model = parse("net (float[1,128,16,16] image) => (float[1,128,16,16] out) { out = Conv(image, weight) }")
+    weight = np.random.default_rng(seed).standard_normal((128, 128, 1, 1), dtype="float32")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "weight"))
+    return model, np.einsum("oi,nihw->nohw", weight[:, :, 0, 0], IMAGE)
+
+
+def tune(model, **options):
+    summary = tvmflow.tune(model, name="net", trials=0, threads=1, **options)
+    assert (summary.exit_status, summary.verified) == (0, True)
+    return summary
+
+
+def assert_loads(address, version, expected):
+    model = tvmflow.load_model(address)
+    assert model.address in {f"models:/net/{number}" for number in np.atleast_1d(version)}
+    np.testing.assert_allclose(model(IMAGE)["out"], expected, atol=1e-3)
+
+
+def test_the_name_always_loads_the_right_weights(store_template, tmp_path):
+    (first, old), (second, new) = trained(0), trained(1)
+    path = tmp_path / "net.onnx"
+    onnx.save(first, path)
+    with private_store(store_template, tmp_path) as client:
+        fast = {"layout": "channels_last"}
+        tuned = tune(path, **fast)
+        assert_loads("net", 1, old)
+
+        # Without search, TVM's own pipeline is several times slower.
+        assert "slower than version 1" in " ".join(tune(path, space="stock").notices)
+        assert_loads("net", 1, old)
+        promote("models:/net/2")
+        assert_loads("net", 2, old)
+        assert "faster than version 2" in " ".join(tune(path, **fast).notices)
+        assert_loads("net", 3, old)
+
+        with mlflow.start_run() as training:
+            mlflow.onnx.log_model(second, name="net", registered_model_name="trained", pip_requirements=[])
+        weekly = {"records": tuned.run_id, **fast}
+        assert "tvmflow promote models:/net/4" in " ".join(tune("models:/trained/1", **weekly).notices)
+        assert_loads("net", 3, old)
+        assert tune("models:/trained/1", alias="champion", fail_if_slower="900%", **weekly).tasks.ok == 0
+        assert_loads("net", 5, new)
+
+        options = {"target": PORTABLE[host.architecture()], "measure": "none", "threads": 1}
+        assert rebuild("net", options, Observer()).model_uri == "models:/net/6"
+        rebuilt = registry.find(client, "net", 6)
+        assert (rebuilt.state, rebuilt.tags[tags.REBUILT_FROM]) == ("unverified", "models:/net/5")
+        assert rebuilt.tags[tags.TRAINING_RUN] == training.info.run_id
+        assert rebuilt.has_weights_of(registry.find(client, "net", 5))
+        assert_loads("net", 5, new)
+        assert verify("models:/net/6").verified
+        assert_loads("net", [5, 6], new)
+        assert registry.find(client, "net", "@champion").number == 5
+
+        export("models:/net/6", tmp_path / "shipped")
+    np.savez(tmp_path / "in.npz", image=IMAGE)
+    subprocess.run([sys.executable, "shipped/example.py", "in.npz", "out.npz"], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["out"], new, atol=1e-3)
