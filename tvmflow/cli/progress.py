@@ -14,7 +14,7 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.state import RunState
 from tvmflow.report import text
-from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.observer import Observer, resume_advice
 
 LIVE_SECONDS = 0.5
 PLAIN_SECONDS = 15.0
@@ -38,15 +38,19 @@ class Progress(Observer):
             self._spinner, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
         )
         self._shown_at = 0.0
+        self._advised = False
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
             self._live.start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, *rest: object) -> None:
         with suppress(OSError):
             self._live.stop()
+        if kind is KeyboardInterrupt and not self._advised:
+            start = self.journal.state.start if self.journal else None
+            self._say(resume_advice(start.run_id) if start else "Interrupted before any work was done.")
 
     def preparing(self, step: str) -> None:
         self._show(step)
@@ -57,6 +61,7 @@ class Progress(Observer):
         journal.subscribe(lambda entry: self._follow(entry.event, journal.state, settings))
 
     def interrupted(self, advice: str) -> None:
+        self._advised = True
         self.__exit__()
         self._say(advice)
 

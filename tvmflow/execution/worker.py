@@ -44,7 +44,7 @@ class Worker:
             stderr=subprocess.PIPE,
             env={**os.environ, **TELEMETRY_OFF, **variables},
             # Keeps the terminal's Ctrl-C away during start-up too. Each system ignores the other's argument.
-            start_new_session=True,
+            process_group=0,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._probe = psutil.Process(self._process.pid)

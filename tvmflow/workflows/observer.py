@@ -9,11 +9,15 @@ from tvmflow.journal.file import Journal
 log = logging.getLogger("tvmflow")
 
 
+def resume_advice(run_id: str) -> str:
+    return f"Interrupted. To continue: tvmflow resume {run_id}"
+
+
 class Observer:
     """Writes to the `tvmflow` logger. The command line has a richer one."""
 
     def preparing(self, step: str) -> None:
-        """Called for each step that comes before the run exists."""
+        """Called for each step that the journal doesn't tell of."""
         log.info("%s", step)
 
     def opened(self, journal: Journal, settings: Settings, link: str) -> None:

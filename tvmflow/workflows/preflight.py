@@ -68,9 +68,10 @@ def _check_space() -> Finding:
 
 
 def _check_store() -> Finding:
-    from tvmflow.tracking.store import check_store  # MLflow takes seconds to load; the probe runs meanwhile.
+    from tvmflow.tracking import new_store, store  # MLflow takes seconds to load; the probe runs meanwhile.
 
     try:
-        return Finding("store", "ok", check_store())
+        new_store.create_if_missing()
+        return Finding("store", "ok", store.check_store())
     except MachineError as error:
         return Finding("store", "failed", str(error))

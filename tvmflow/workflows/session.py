@@ -1,8 +1,8 @@
 """One sitting of a run, from its open journal to its ending. `tune` and `resume` share it."""
 
 import errno
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tvmflow import tuner
@@ -20,10 +20,10 @@ from tvmflow.journal.summary import summarise
 from tvmflow.models import LoadedModel
 from tvmflow.tracking import reuse, store
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.observer import Observer, resume_advice
 from tvmflow.workflows.release import release
 
-_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EACCES)
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,11 @@ class Session:
 
     def run(self, model: LoadedModel | ModelFiles, notices: Sequence[str]) -> Summary:
         """Carry the run to its end, and leave that ending in the journal and the store, whatever it is."""
-        with Projector(self.run_id, self.folder) as projector:
-            try:
-                self.observer.opened(self.journal, self.settings, store.run_link(self.run_id))
-                self._notice(notices)
-                self._work(model if isinstance(model, ModelFiles) else model.save(self.folder.model))
-            except KeyboardInterrupt:
-                advice = f"Interrupted. To continue: tvmflow resume {self.run_id}"
-                self.observer.interrupted(advice)
-                self._end(INTERRUPTED, advice)
-                raise
-            except Exception as error:
-                told = self._explained(error)
-                self._end(told.exit_status if isinstance(told, TvmflowError) else 1, str(told) or repr(told))
-                if told is error:
-                    raise
-                raise told from error
+        with Projector(self.run_id, self.folder) as projector, self._ending_recorded():
+            self.observer.opened(self.journal, self.settings, store.run_link(self.run_id))
+            self._notice(notices)
+            self._work(model if isinstance(model, ModelFiles) else model.save(self.folder.model))
+            self.executor.close()
             self.observer.preparing("Saving the run")
         if projector.problem:
             raise MachineError(projector.problem)
@@ -74,16 +63,28 @@ class Session:
         tuner.tune_model(
             journal, self.executor, self.folder, model, self.environment, settings, records, remedies
         )
-        registration = release(journal, self.executor, self.folder, model, settings)
-        problem = tuner.problem(journal.state, settings)
-        if registration and registration.gate_failed:
-            problem = problem or "The new version is slower than --fail-if-slower allows."
-        journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))
+        conclude(journal, self.executor, self.folder, model, settings)
 
     def _notice(self, notices: Sequence[str]) -> None:
         for text in notices:
             if text not in self.journal.state.notices:
                 self.journal.append(events.Noticed(text=text))
+
+    @contextmanager
+    def _ending_recorded(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            advice = resume_advice(self.run_id)
+            self.observer.interrupted(advice)
+            self._end(INTERRUPTED, advice)
+            raise
+        except Exception as error:
+            told = self._explained(error)
+            self._end(told.exit_status if isinstance(told, TvmflowError) else 1, str(told) or repr(told))
+            if told is error:
+                raise
+            raise told from error
 
     def _end(self, exit_status: int, message: str) -> None:
         self.executor.close()
@@ -91,10 +92,25 @@ class Session:
             self.journal.append(events.RunEnded(exit_status=exit_status, message=message))
 
     def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, OSError) and (
-            error.errno in _WRITE_ERRORS or isinstance(error, PermissionError)
-        ):
+        if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
             error = unwritable(error.filename or self.folder.root, error)
-        if isinstance(error, MachineError) and self.run_id not in str(error):
-            return MachineError(f"{error}\nNo work is lost. To continue: tvmflow resume {self.run_id}")
-        return error
+        if not isinstance(error, MachineError):
+            return error
+        if self.journal.state.stage == "register":
+            advice = (
+                f"The model is safe in {self.folder.compiled}. To register it: tvmflow sync {self.run_id}"
+            )
+        else:
+            advice = f"No finished trial is lost. To continue: tvmflow resume {self.run_id}"
+        return MachineError(f"{error}\n{advice}")
+
+
+def conclude(
+    journal: Journal, executor: Executor | None, folder: RunFolder, model: ModelFiles, settings: Settings
+) -> None:
+    """Register what the tuner left, and end the run with the status that it has earned."""
+    registration = release(journal, executor, folder, model, settings)
+    problem = tuner.problem(journal.state, settings)
+    if registration and registration.gate_failed:
+        problem = problem or "The new version is slower than --fail-if-slower allows."
+    journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))
