@@ -1,0 +1,1 @@
+"""What users' own MetaSchedule scripts tune, and what they leave behind."""

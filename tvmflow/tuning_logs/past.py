@@ -1,0 +1,88 @@
+"""Past tuning work, as far as its files tell of it."""
+
+import hashlib
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tvmflow.domain.failure import FailureKind, Step
+from tvmflow.domain.task import Decisions, Workload
+
+Source = Literal["work folder", "console log", "AutoTVM log", "auto_scheduler log"]
+
+FAILED_SECONDS = 1e9
+"""Every tuner stores a failed trial with a time of at least this."""
+
+
+@dataclass(frozen=True)
+class PastTrial:
+    seconds: float | None = None
+    error: str | None = None
+    """Set when it failed."""
+    step: Step | None = None
+    kind: FailureKind | None = None
+    """Set where the file gives a code in place of the error's text."""
+    decisions: Decisions = field(default_factory=dict)
+    trace: str | None = None
+    listing: str | None = None
+    time: float | None = None
+    """When it ended, in seconds since the Unix epoch."""
+
+
+@dataclass
+class PastTask:
+    name: str | None
+    """The tuner's own name for it."""
+    shapes: tuple[tuple[int, ...], ...] = ()
+    identity: str | None = None
+    """Tells it from other tasks of the same name and shapes."""
+    calls: int | None = None
+    flop: int | None = None
+    trials: list[PastTrial] = field(default_factory=list)
+    counted: int = 0
+    """Further trials, of which only the number is known."""
+    rejections: dict[str, int] = field(default_factory=dict)
+    """How many samples each postprocessor refused."""
+    picked: bool | None = None
+    """Whether the task scheduler ever gave it a turn. None where the log doesn't show."""
+    script: str | None = None
+    """The digest of its module's text, as `script_digest` makes it."""
+    workload: Workload | None = None
+
+    @property
+    def best_seconds(self) -> float | None:
+        return min((trial.seconds for trial in self.trials if trial.seconds), default=None)
+
+    @property
+    def key(self) -> str:
+        """For a task whose kernel can't be read: as like the key of one that can as the files allow."""
+        name = re.sub(r"[^A-Za-z0-9_]", "_", self.name or "")[:100].strip("_") or "kernel"
+        ends = dict.fromkeys(
+            "x".join(map(str, shape)) or "scalar" for shape in self.shapes[:1] + self.shapes[-1:]
+        )
+        digest = [hashlib.sha256(self.identity.encode()).hexdigest()[:6]] if self.identity else []
+        return "-".join([name, *ends, *digest])
+
+
+@dataclass
+class PastWork:
+    source: Source
+    tasks: list[PastTask]
+    targets: list[str] = field(default_factory=list)
+    tvm_version: str | None = None
+    span: tuple[float, float] | None = None
+    """Its first and last time stamps."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many lines weren't used, by reason."""
+
+
+def mean_seconds(times: Sequence[float]) -> float:
+    """Raise ValueError or TypeError for anything but a list of times."""
+    seconds = statistics.fmean(times)
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{seconds} is no time")
+    return seconds
