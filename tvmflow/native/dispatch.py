@@ -17,6 +17,7 @@ HANDLERS = {
     "Measure": "measure.kernel:measure_kernel",
     "Compile": "compiler.model:compile_model",
     "DescribeOutputs": "measure.outputs:describe_outputs",
+    "FindDivergence": "measure.divergence:find_divergence",
     "CheckModel": "measure.model:check_model",
     "TimeModel": "measure.model:time_model",
     "ProfileModel": "measure.profile:profile_model",

@@ -9,8 +9,10 @@ import pytest
 from tests.support import workers
 from tests.support.workers import ORIN, STOCK, compile_model, extract, records_of, run_model
 from tvmflow.domain.jobs import SplitWorkload
+from tvmflow.domain.model_jobs import CheckModel, Compiled
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.native.compiler import model as compiler
+from tvmflow.native.compiler import weights
 from tvmflow.native.dispatch import handle
 
 IMAGE = workers.random_array(1, 2, 8, 8)
@@ -25,9 +27,9 @@ def all_records(files, scratch, target="native", graph=STOCK):
     return sum((records_of(task, scratch, target) for task in extract(files, target, graph).tasks), ())
 
 
-def assert_right(files, path, image=IMAGE):
-    expected = onnxruntime.InferenceSession(files.source).run(None, {"x": image})
-    for actual, wanted in zip(run_model(path, image), expected, strict=True):
+def assert_right(files, path, *detached):
+    expected = onnxruntime.InferenceSession(files.source).run(None, {"x": IMAGE})
+    for actual, wanted in zip(run_model(path, IMAGE, *detached), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-5)
 
 
@@ -78,6 +80,17 @@ def test_every_task_that_can_be_split_still_computes_the_model(pipeline, tmp_pat
 def test_a_kernel_of_one_stage_cannot_be_split(files):
     variant = extract(files).tasks[-1].variants[0]
     assert handle(SplitWorkload(variant=variant, environment=workers.environment_of())) is None
+
+
+@pytest.mark.parametrize("pipeline", ["tiled", "stock"])
+def test_large_weights_are_passed_after_the_inputs(files, pipeline, tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "MOST_EMBEDDED_BYTES", 16)
+    monkeypatch.setattr(weights, "LEAST_DETACHED_BYTES", 16)
+    library = compile_model(files, (), tmp_path, graph=GraphPlan(pipeline=pipeline))
+    assert library.weights_sha256 == hashlib.sha256((tmp_path / library.weights).read_bytes()).hexdigest()
+    assert_right(files, tmp_path / library.file, *np.load(tmp_path / library.weights).values())
+    job = CheckModel(compiled=Compiled(tmp_path, library), model=files, environment=workers.environment_of())
+    assert handle(job).passed
 
 
 def test_an_archive_loads(files, tmp_path):

@@ -29,7 +29,7 @@ def compiled(files, folder, target):
     tasks = workers.extract(files, target).tasks
     records = sum((workers.records_of(task, folder, target) for task in tasks), ())
     library = workers.compile_model(files, records, folder, target, scratch=folder)
-    assert library.kernels == library.kernels_with_record >= 6
+    assert library.kernels >= 6 and library.kernels_with_record == len(tasks) >= 5
     return folder / library.file
 
 

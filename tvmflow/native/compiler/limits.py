@@ -18,7 +18,7 @@ class DeviceLimitError(ValueError):
 def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     """Build a module of scheduled kernels, and raise DeviceLimitError unless the device can launch all."""
     for func in module.functions.values():
-        if buffer := _written_by_host(func.body):
+        if buffer := written_by_host(func.body):
             raise DeviceLimitError(
                 f"No loop around the stage that writes `{buffer}` is bound to a GPU thread, "
                 "so the host would touch the device's memory."
@@ -38,7 +38,8 @@ def launches(node: tirx.Stmt) -> bool:
     return isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent"
 
 
-def _written_by_host(body: tirx.Stmt) -> str | None:
+def written_by_host(body: tirx.Stmt) -> str | None:
+    """Name a buffer that is written outside of every launch."""
     written = []
 
     def visit(node: tirx.Stmt) -> tvm_ffi.WalkResult | None:

@@ -13,7 +13,7 @@ from tvm import relax, te, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.outcome import Library
-from tvmflow.native.compiler import linker, objects
+from tvmflow.native.compiler import linker, objects, weights
 from tvmflow.native.compiler.limits import build_for_gpu
 from tvmflow.native.graph.calls import called_kernels, kernels
 from tvmflow.native.graph.lowered import Lowered
@@ -51,12 +51,15 @@ def compile_model(job: Compile) -> Library:
     code = _schedule_kernels(module, lowered, job)
     archive = job.archive or (environment.device is None and linker.find_linker(environment) is None)
     library = job.folder / ("model.tar" if archive else f"model{linker.library_suffix(environment)}")
-    export_library(_executable(module, code, environment), list(code.objects.values()), library, job)
-    with library.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    job.folder.mkdir(parents=True, exist_ok=True)
+    detached = weights.detach_weights(module, job.folder / weights.FILE)
+    executable = _executable(module if detached is None else detached, code, environment)
+    export_library(executable, list(code.objects.values()), library, job)
     return Library(
         file=library.name,
-        sha256=digest,
+        sha256=_checksum(library),
+        weights=None if detached is None else weights.FILE,
+        weights_sha256=None if detached is None else _checksum(job.folder / weights.FILE),
         inputs=imported.inputs,
         outputs=imported.outputs,
         kernels=len(set(code.symbols.values())),
@@ -139,7 +142,6 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
 
 
 def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library: Path, job: Compile) -> None:
-    library.parent.mkdir(parents=True, exist_ok=True)
     with objects.workspace(job.scratch or library.parent) as folder:
         files = list(kept)
         executable.export_library(
@@ -153,6 +155,11 @@ def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library
         else:
             linker.link(files, partial, job.environment)
         partial.replace(library)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _replace(path: Path, text: str) -> None:

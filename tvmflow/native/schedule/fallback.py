@@ -13,7 +13,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.target import Target
 
 from tvmflow.domain.environment import Environment
-from tvmflow.native.compiler.limits import build_for_gpu, launches
+from tvmflow.native.compiler.limits import build_for_gpu, launches, written_by_host
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import replay, trace_json
@@ -29,6 +29,8 @@ def fallback_schedule(module: tvm.IRModule, environment: Environment) -> s_tir.S
         schedule = s_tir.Schedule(module)
         parallelize_blocks(schedule, environment.threads)
         return schedule
+    if written_by_host(module["main"].body) is None:  # As TVM's sorts and scans, it came with its launches.
+        return s_tir.Schedule(module)
     target = tvm_target(environment)
     if fused := single_launch(module, target):
         return fused

@@ -11,11 +11,12 @@ from tvm import s_tir
 from tvmflow.native.compiler.limits import build_for_gpu
 from tvmflow.native.search.space import Space
 
-MOST_MISSES = 200
+MOST_MISSES = 300
 """Refused samples in a row, after which a space counts as having no valid candidate."""
 LEAST_MISSES = 24
-PATIENCE_SECONDS = 5.0
-"""When samples are slow to check, this long without a valid one is enough."""
+PATIENCE_SECONDS = 8.0
+"""When samples are slow to check, this long without a valid one is enough. It is CPU time, so that a
+busy machine doesn't make a sparse space look empty."""
 MOST_REPEATS = 40
 """Known samples in a row, after which a space counts as exhausted."""
 REPLAY = "trace replay"
@@ -35,15 +36,15 @@ def draw(space: Space, count: int, seen: set[int], generator: random.Random) -> 
     samples = Samples()
     sketches = [sketch.trace.simplified(remove_postproc=True) for sketch in space.sketches]
     misses = repeats = 0
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.process_time() + PATIENCE_SECONDS
     while sketches and len(samples.valid) < count and repeats < MOST_REPEATS:
         schedule = _sample(space, generator.choice(sketches), generator.randrange(1, 2**31 - 1), samples)
         if schedule is None:
             misses += 1
-            if misses >= MOST_MISSES or (misses >= LEAST_MISSES and time.monotonic() > deadline):
+            if misses >= MOST_MISSES or (misses >= LEAST_MISSES and time.process_time() > deadline):
                 break
             continue
-        misses, deadline = 0, time.monotonic() + PATIENCE_SECONDS
+        misses, deadline = 0, time.process_time() + PATIENCE_SECONDS
         if is_new(schedule, seen):
             samples.valid.append(schedule)
             repeats = 0
