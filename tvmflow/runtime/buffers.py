@@ -66,9 +66,12 @@ def input_for(spec: Tensor, device: Any | None) -> SharedInput | CopiedInput:
 
 
 def load_weights(path: Path, device: Any | None) -> list[Any]:
-    tensor = importlib.import_module("tvm.runtime").tensor
     with np.load(path) as arrays:
-        return [tensor(arrays[name], device) for name in arrays.files]
+        return [_weight(arrays[name], device) for name in arrays.files]
+
+
+def _weight(array: NDArray[Any], device: Any | None) -> Any:
+    return input_for(Tensor("", array.shape, array.dtype.name), device).send(array)
 
 
 class Output:
