@@ -18,7 +18,7 @@ from tvmflow.journal import events
 
 ENVIRONMENT = Environment(
     target='{"kind": "llvm"}',
-    target_name="synthetic",
+    target_name="cpu",
     kind="llvm",
     architecture="x86_64",
     system="linux",
@@ -29,7 +29,7 @@ ENVIRONMENT = Environment(
     ffi_version="0.1.14",
 )
 KNOBS = {"rows": (6, 4, 2, 8), "vectors": (2, 1, 4), "unroll": (1, 2, 4, 8), "order": ("rows", "channels")}
-TRACE = json.dumps([[["Split", [f"l{i}", None, 8], [1], [f"l{i + 1}"]] for i in range(40)], []])
+TRACE = [["Split", [f"l{i}", None, 8], [1], [f"l{i + 1}"]] for i in range(40)]
 LISTING = "def apply_trace(sch):\n" + "    l1, l2 = sch.split(loop=l0, factors=[None, 8])\n" * 40
 OPERATORS = ("conv2d_3x3_silu", "conv2d_1x1_silu", "matmul_add", "max_pool2d", "concat")
 SECONDS_BETWEEN_EVENTS = 0.2
@@ -180,7 +180,9 @@ def _passed(task: Task, candidate: Candidate, seconds: float, holder: float | No
     wins = holder is None or seconds < holder / 1.1
     return events.TrialPassed(
         **_identity(task),
-        candidate=candidate.model_copy(update={"trace": TRACE}) if wins else candidate,
+        candidate=candidate.model_copy(update={"trace": json.dumps([TRACE, [*candidate.decisions.values()]])})
+        if wins
+        else candidate,
         build_seconds=0.15,
         seconds=seconds,
         holder_seconds=holder,

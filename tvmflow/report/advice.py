@@ -26,14 +26,14 @@ def _correctness(history: History, rows: list[TaskRow]) -> Iterator[str]:
         yield f"Don't deploy this model: it differs from {verdict.reference_name(state)} in {wrong}."
     if state.end and (unresolved := [row for row in rows if row.status == "unresolved"]):
         retried = _setting(history, "resolve") is not False
-        way_out = "The evidence is under Failures." if retried else "Drop `--no-resolve` to retry."
+        way_out = "See Failures, below." if retried else "Drop `--no-resolve` to retry."
         tasks = text.count(len(unresolved), "task")
         yield f"{tasks} ended with no schedule: {_names(unresolved)}. {way_out}"
     if fallbacks := [row for row in rows if row.status == "fallback"]:
-        share = _share(fallbacks)
+        tasks, share = text.count(len(fallbacks), "task"), _share(fallbacks)
         cost = f", taking {text.percent(share)} of the kernels' time" if share else ""
         yield (
-            f"{text.count(len(fallbacks), 'task')} fell back on a default schedule{cost}: {_names(fallbacks)}. "
+            f"{tasks} fell back on a default schedule{cost}: {_names(fallbacks)}. "
             "A remedy of your own (`--remedies`) may cure the failures listed below."
         )
     if _setting(history, "measure") == "none":

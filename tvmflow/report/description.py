@@ -6,6 +6,8 @@ from tvmflow.domain.model import SEEDED_NOTICE
 from tvmflow.journal.state import RunState
 from tvmflow.report import tables, text, verdict
 
+SIGNATURE = "The full account is `report.html`, under Artifacts."
+"""Tells this summary from a description that a user wrote."""
 SHOWN_ROWS = 5
 MAX_LENGTH = 8000
 """MLflow's limit for a tag."""
@@ -17,7 +19,7 @@ def describe(state: RunState) -> str:
         blocks.append(f"**{_literal(situation, 800)}**")
     if state.start and state.start.model.weights == "seeded":
         blocks.append(_literal(SEEDED_NOTICE))
-    blocks.append(f"{verdict.work_done(state)} The full account is `report.html`, under Artifacts.")
+    blocks.append(f"{verdict.work_done(state)} {SIGNATURE}")
     if line := verdict.load_line(state):
         blocks.append(f"    {line}")
     blocks += [_slowest_tasks(state), _failures(state), _notices(state)]

@@ -1,5 +1,6 @@
 """Fills the HTML templates. A page is one file, which asks the network for nothing."""
 
+import functools
 from importlib import resources
 from typing import Any
 
@@ -10,6 +11,12 @@ from tvmflow.report import text
 
 
 def render(template: str, **context: Any) -> str:
+    plotly_js = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return _environment().get_template(template).render(plotly_js=Markup(plotly_js), **context)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tvmflow.report"),
         autoescape=True,
@@ -20,8 +27,7 @@ def render(template: str, **context: Any) -> str:
     environment.filters.update(
         number=text.number, ms=text.milliseconds, percent=text.percent, setting=text.setting, code=_with_code
     )
-    plotly_js = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    return environment.get_template(template).render(plotly_js=Markup(plotly_js), **context)
+    return environment
 
 
 def _with_code(sentence: str) -> Markup:

@@ -10,9 +10,11 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run, RunTag
 
 from tvmflow.config.secrets import redact
 from tvmflow.domain.model import ModelInfo
+from tvmflow.errors import MachineError
 from tvmflow.journal.file import Reader
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report import verdict
+from tvmflow.report.description import SIGNATURE
 from tvmflow.report.history import History
 from tvmflow.report.text import shorten
 from tvmflow.tracking import artifacts, reuse, tags
@@ -70,7 +72,10 @@ class Projection:
         self._metrics |= {metric.key: metric.value for metric in metrics}
         for _ in self._retries.push(client, state):
             self._on_progress()
-        self._push_tags(client, tags.run_tags(state) | {tags.PROJECTED: str(self.history.entries)})
+        wanted = tags.run_tags(state) | {tags.PROJECTED: str(self.history.entries)}
+        if self._has_users_description(client):
+            del wanted[tags.DESCRIPTION]
+        self._push_tags(client, wanted)
 
     def push_status(self, client: MlflowClient) -> None:
         state = self.history.state
@@ -114,11 +119,13 @@ class Projection:
         params = {prefix + name: value for name, value in tags.as_params(settings).items()}
         client.log_batch(self._run_id, params=[Param(*p) for p in params.items() if p[0] not in self._params])
 
+    def _has_users_description(self, client: MlflowClient) -> bool:
+        if self._owns_run and tags.FORMAT not in self._tags:
+            return False
+        known = self._tags if self._owns_run else client.get_run(self._run_id).data.tags
+        return SIGNATURE not in (known.get(tags.DESCRIPTION) or SIGNATURE)
+
     def _push_tags(self, client: MlflowClient, wanted: dict[str, str]) -> None:
-        if not self._owns_run and tags.DESCRIPTION in wanted:
-            theirs = client.get_run(self._run_id).data.tags.get(tags.DESCRIPTION)
-            if theirs and (tags.FORMAT not in self._tags or "`report.html`" not in theirs):
-                del wanted[tags.DESCRIPTION]
         changed = {key: value for key, value in wanted.items() if self._tags.get(key) != value}
         client.log_batch(self._run_id, tags=[RunTag(*item) for item in changed.items()])
         self._tags |= changed
@@ -126,7 +133,12 @@ class Projection:
     def _upload(self, client: MlflowClient, write: Callable[[Path], None]) -> None:
         with tempfile.TemporaryDirectory(prefix="tvmflow-", ignore_cleanup_errors=True) as name:
             root = Path(name)
-            write(root)
+            try:
+                write(root)
+            except Exception as error:  # Not the store's fault, which the caller would take it for.
+                raise MachineError(
+                    f"The run's artifacts couldn't be written in {root}: {error!r}."
+                ) from error
             for file in sorted(path for path in root.rglob("*") if path.is_file()):
                 parent = file.parent.relative_to(root).as_posix()
                 self._on_progress()

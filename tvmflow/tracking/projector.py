@@ -8,8 +8,7 @@ from typing import Self
 
 import mlflow
 
-from tvmflow.errors import INTERRUPTED, TvmflowError
-from tvmflow.journal.events import Entry, RunEnded
+from tvmflow.errors import TvmflowError
 from tvmflow.journal.folder import RunFolder
 from tvmflow.tracking.projection import Projection
 from tvmflow.tracking.store import reaching_store
@@ -27,6 +26,7 @@ class Projector:
     """A context manager that never raises: `caught_up` and `problem` say how it went.
 
     With `owns_run=False` the run is a user's: its status and their own description are left alone.
+    On Ctrl-C it sends only what a resume needs, and gives the store a few seconds for that.
     """
 
     def __init__(self, run_id: str, folder: RunFolder, owns_run: bool = True) -> None:
@@ -54,7 +54,7 @@ class Projector:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._stopping.set()
-        self._hurried = isinstance(error, KeyboardInterrupt) or self._ends_interrupted()
+        self._hurried = isinstance(error, KeyboardInterrupt)
         if self.flush(artifacts=True) and not self._hurried:
             with suppress(OSError):
                 self._folder.synced.touch()
@@ -103,8 +103,9 @@ class Projector:
                 self._projection.read()
                 if upload or self._projection.behind:
                     self._send(upload, complete)
-            except (TvmflowError, OSError) as error:
-                self._error = str(error)
+            except Exception as error:
+                known = isinstance(error, TvmflowError)
+                self._error = str(error) if known else f"The journal couldn't be read: {error!r}."
                 return False
             finally:
                 self.cpu_seconds += time.thread_time() - started
@@ -117,21 +118,17 @@ class Projector:
             if self._hurried:
                 projection.push_status(client)
             projection.push(client)
-            if upload:
-                projection.upload_essentials(client)
-            if upload and not self._hurried:
-                projection.upload_account(client)
-            if complete and not self._hurried:
-                projection.upload_sources(client)
-                projection.push_status(client)
-
-    def _ends_interrupted(self) -> bool:
-        """Look at the journal's last line alone: the follower may be stuck in a call to the store."""
-        with suppress(OSError, ValueError, IndexError), self._folder.journal.open("rb") as journal:
-            journal.seek(max(0, self._folder.journal.stat().st_size - 65536))
-            event = Entry.model_validate_json(journal.readlines()[-1]).event
-            return isinstance(event, RunEnded) and event.exit_status == INTERRUPTED
-        return False
+            try:
+                if upload:
+                    projection.upload_essentials(client)
+                if upload and not self._hurried:
+                    projection.upload_account(client)
+                if complete and not self._hurried:
+                    projection.upload_sources(client)
+            finally:
+                # Last, so that whoever waits for the status finds the artifacts; and even if those fail.
+                if complete:
+                    projection.push_status(client)
 
     def _note_progress(self) -> None:
         self._last_progress = time.monotonic()

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tvmflow.journal.state import RunState
-from tvmflow.report import verdict
-from tvmflow.report.description import describe
+from tvmflow.report import description, verdict
 from tvmflow.report.text import setting, shorten
 
 FORMAT_VERSION = "1"
-MAX_LENGTH = 8000
+MAX_LENGTH = description.MAX_LENGTH
 MAX_PARAM_LENGTH = 6000
 
 PARENT = "mlflow.parentRunId"
@@ -46,7 +45,7 @@ def run_tags(state: RunState) -> dict[str, str]:
     values: dict[str, Any] = {
         FORMAT: FORMAT_VERSION,
         ENDING: verdict.ending(state),
-        DESCRIPTION: describe(state),
+        DESCRIPTION: description.describe(state),
     }
     values[VERIFIED] = bool(state.verification and state.verification.passed)
     if start := state.start:

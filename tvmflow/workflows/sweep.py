@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tvmflow.config.merge import settings_from
-from tvmflow.config.project import project_file, read_sweep
+from tvmflow.config.project import project_file, read_options, read_sweep
 from tvmflow.config.settings import Settings
 from tvmflow.domain.frozen import Frozen
 from tvmflow.errors import InputError, MachineError
@@ -25,8 +25,8 @@ from tvmflow.workflows.tune import run_tuning
 
 MAX_RUNS = 1000
 REPEAT = "seed"
-ISOLATED = {"reuse": False, "register": False}
-FIXED = (*ISOLATED, "experiment", "alias", "fail_if_slower")
+ISOLATED = {"reuse": False, "register": False, "alias": None, "fail_if_slower": None}
+FIXED = (*ISOLATED, "experiment")
 
 
 class SweepResult(Frozen):
@@ -87,13 +87,11 @@ def _plan(project: Path, options: Mapping[str, object]) -> list[_PlannedArm]:
     if (size := math.prod(map(len, grid.values()))) > MAX_RUNS:
         raise InputError(f"The grid in {file} has {size:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
     seeds = [{REPEAT: seed} for seed in grid.pop(REPEAT)] if REPEAT in grid else [{}]
+    common = read_options(file) | given | ISOLATED
     arms = []
     for values in itertools.product(*grid.values()):
         choices = dict(zip(grid, values, strict=True))
-        # As --config, the file gives way to an arm's choices, the model among them.
-        repeats = [
-            settings_from({"config": str(file), **given, **choices, **seed, **ISOLATED}) for seed in seeds
-        ]
+        repeats = [settings_from(common | choices | seed) for seed in seeds]
         arms.append(_PlannedArm({name: _short(value, file) for name, value in choices.items()}, repeats))
     return arms
 

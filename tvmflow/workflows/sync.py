@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tvmflow import models, tuner
+from tvmflow import models
 from tvmflow.errors import INTERRUPTED, InputError, MachineError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader, is_open
@@ -10,8 +10,8 @@ from tvmflow.journal.folder import RunFolder, home
 from tvmflow.journal.state import RunState
 from tvmflow.tracking import runs, store
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.release import release
 from tvmflow.workflows.resume import settings_in_force
+from tvmflow.workflows.session import conclude
 
 
 def sync(run: str) -> RunState:
@@ -58,12 +58,10 @@ def _finish(journal: Journal, folder: RunFolder) -> None:
         model = models.saved_files(folder.model)
         journal.append(events.RunResumed())
         try:
-            release(journal, None, folder, model, settings)
+            conclude(journal, None, folder, model, settings)
         except MachineError as error:
             journal.append(events.RunEnded(exit_status=error.exit_status, message=str(error)))
             raise
-        problem = tuner.problem(state, settings)
-        journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))
     elif state.end is None:
         journal.append(events.RunResumed())
         journal.append(events.RunEnded(exit_status=INTERRUPTED, message="Its process was killed."))

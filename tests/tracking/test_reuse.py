@@ -1,0 +1,106 @@
+import dataclasses
+import json
+import shutil
+
+import pytest
+
+from benchmarks.synthetic_run import ENVIRONMENT, SyntheticRun
+from tests.support.tracked import artifacts, own_store, track
+from tvmflow.domain.candidate import Origin
+from tvmflow.errors import InputError
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.records import RECORD_FILE
+from tvmflow.tracking import reuse
+
+RUN = SyntheticRun(tasks=2, trials=4)
+
+
+@pytest.fixture
+def client(store_template, tmp_path):
+    with own_store(store_template, tmp_path) as client:
+        yield client
+
+
+def earlier(keys=None):
+    return reuse.earlier_work(keys, ENVIRONMENT, RUN.model)
+
+
+def test_the_fastest_record_of_each_workload_and_its_remedy_are_found(client):
+    assert earlier() == ((), {}, ())
+    fast = reuse.records_of(track(RUN))
+    for _ in range(3):
+        track(dataclasses.replace(RUN, slowdown=2))
+    found = earlier()
+    assert found == (fast, {fast[1].task: "unroll_less"}, ())
+    assert earlier([fast[0].task]) == (fast[:1], {}, ())
+
+
+def test_other_machines_and_imports_give_candidates_but_other_kinds_of_target_none(client):
+    other_cpu = ENVIRONMENT.model_copy(update={"device": "Another CPU"})
+    for environment in (
+        RUN.environment,
+        other_cpu,
+        None,
+        ENVIRONMENT.model_copy(update={"kind": "cuda", "threads": 1}),
+    ):
+        track(dataclasses.replace(RUN, environment=environment))
+    found = [record.environment for record in earlier().records]
+    assert found == [ENVIRONMENT.key] * 2 + [other_cpu.key] * 2 + [""] * 2
+
+
+def test_another_models_records_are_found_behind_newer_runs(client):
+    track(SyntheticRun(tasks=3, trials=0))
+    for _ in range(2):
+        track(RUN)
+    assert len(earlier().records) == 3
+
+
+def test_fallbacks_and_models_that_failed_their_check_are_not_reused(client):
+    def edited(old, new):
+        return lambda story: [
+            type(e).model_validate_json(e.model_dump_json().replace(old, new)) for e in story
+        ]
+
+    track(RUN, edited('"agrees":true', '"agrees":false'))
+    fallen_back = track(dataclasses.replace(RUN, trials=0), edited(Origin.CONSTRUCTED, Origin.FALLBACK))
+    assert earlier().records == ()
+    assert len(reuse.records_of(fallen_back)) == 2
+
+
+@pytest.mark.parametrize(
+    "content", ['{"records": [{"ta', '{"format_version": 2, "records": [], "remedies": {}}', None]
+)
+def test_a_damaged_file_is_skipped_with_a_notice(client, content):
+    good, damaged = track(RUN), track(dataclasses.replace(RUN, slowdown=0.5))
+    path = artifacts(client, damaged) / reuse.ARTIFACT
+    path.write_text(content) if content else path.unlink()
+    found = earlier()
+    assert found.records == reuse.records_of(good)
+    assert [damaged in notice for notice in found.notices] == [True]
+
+
+def test_records_come_from_a_run_or_any_of_its_folders(client, tmp_path):
+    run_id = track(RUN)
+    records, root = reuse.records_of(run_id[:8]), artifacts(client, run_id)
+    for folder in (RunFolder.of(run_id).root, root, root / "records"):
+        assert reuse.records_of(folder) == records
+    shutil.rmtree(RunFolder.of(run_id).root)
+    assert reuse.records_of(run_id) == records
+
+    (root / reuse.ARTIFACT).unlink()
+    with (root / "records" / RECORD_FILE).open("a") as database:
+        database.write(json.dumps([0, [[[], []], [1e10], {}, []]]) + '\n[1, [[["Spl')
+    plain = reuse.records_of(root / "records")
+    assert [(r.workload, r.trace, r.seconds) for r in plain] == [
+        (r.workload, r.trace, r.seconds) for r in records
+    ]
+
+
+def test_a_source_without_records_is_bad_input(client, tmp_path):
+    for source, words in (
+        (tmp_path, "holds no"),
+        (tmp_path / "absent", "doesn't exist"),
+        ("nobody", "no run"),
+    ):
+        with pytest.raises(InputError, match=words):
+            reuse.records_of(source)

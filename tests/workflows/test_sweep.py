@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from tests.support.site import Site
+from tests.support.tracked import artifacts
+from tvmflow.errors import InputError
+from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.sweep import sweep
+
+OWN_STRATEGY = """
+from tvm.s_tir import meta_schedule as ms
+
+def replay():
+    return ms.search_strategy.ReplayTrace()
+"""
+
+
+@pytest.mark.parametrize(
+    ("grid", "options", "words"),
+    [
+        ("", {}, "has no grid"),
+        ("sweep: {stratgy: [descent]}", {}, "Did you mean 'strategy'"),
+        ("sweep: {strategy: [descent, descend]}", {}, "strategy"),
+        ("sweep: {reuse: [true, false]}", {}, "can't vary reuse"),
+        ("sweep: {seed: [1, 1]}", {}, "twice"),
+        ("sweep: {trials: [1, 2]}", {"trials": "5"}, "command line"),
+        (f"sweep: {{seed: {list(range(40))}, trials: {list(range(40))}}}", {}, "1,600 runs"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_grid_is_refused_before_any_run(tmp_path, monkeypatch, grid, options, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project.yaml").write_text(f"model: segnet\n{grid}")
+    with pytest.raises(InputError, match=words):
+        sweep(tmp_path, options, Observer())
+    assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_a_folder_without_a_project_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is no project"):
+        sweep(tmp_path, {}, Observer())
+
+
+@pytest.mark.scenario
+def test_two_strategies_over_three_seeds_end_with_their_table(store_template, tmp_path):
+    site = Site(tmp_path, store_template)
+    (tmp_path / "mine.py").write_text(OWN_STRATEGY)
+    (tmp_path / "project.yaml").write_text(
+        "model: my net.onnx\nlayout: channels_last\nalias: champion\n"
+        "sweep:\n  strategy: [descent, 'mine.py:replay']\n  seed: [0, 1, 2]\n"
+    )
+    ran = site.run("sweep", ".", "--task-trials", 2, "--tasks", "*conv*")
+    assert ran.returncode == 0, ran.stderr
+    rows = ran.stdout.splitlines()[-2:]
+    assert [row.split()[:2] for row in rows] == [["strategy=descent", "3"], ["strategy=mine.py:replay", "3"]]
+    assert all(" to " in row and "75%" in row for row in rows)
+
+    (parent,) = [run for run in site.runs() if "tvmflow.sweep" in run.data.tags]
+    arms = [run for run in site.runs() if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+    assert [run.info.status for run in (parent, *arms)] == ["FINISHED"] * 7
+    assert {(run.data.metrics["tasks/reused"], run.data.params["reuse"]) for run in arms} == {(0, "false")}
+    assert all(0 < run.data.metrics["trials/total"] <= 2 for run in arms)
+    assert site.client.search_registered_models() == []
+    result = json.loads((artifacts(site.client, parent.info.run_id) / "sweep.json").read_text())
+    for arm in result["arms"]:
+        latencies = sorted(
+            site.client.get_run(run_id).data.metrics["latency_ms"] for run_id in arm["run_ids"]
+        )
+        assert [arm["latency_ms"][end] for end in ("low", "median", "high")] == latencies
