@@ -52,7 +52,7 @@ def interrupt_as_mlflow_run_does(site):
         ran = finish(process)
     assert ran.returncode == 130, ran.stderr
     assert ran.stderr.count(f"tvmflow resume {run_id}") == 1
-    assert "Traceback" not in ran.stderr
+    assert "Traceback" not in ran.stderr, ran.stderr
     assert workers and all(has_ended(worker.pid) for worker in workers)
     assert events_of(site.journals()[0])[-1].exit_status == 130
     return run_id
@@ -74,7 +74,7 @@ def run_out_of_space(site, run_id):
         ran = finish(process)
     assert ran.returncode == 3, ran.stderr
     assert "Free some space" in ran.stderr and f"tvmflow resume {run_id}" in ran.stderr
-    assert "Traceback" not in ran.stderr
+    assert "Traceback" not in ran.stderr, ran.stderr
 
 
 def kill_while_writing(site, run_id):
@@ -119,7 +119,7 @@ def test_two_runs_at_once_share_a_new_store(site):
     arguments = (*TUNE, "--trials", 2, "--experiment", "shared", "--json")
     with site.start(*arguments) as first, site.start(*arguments) as second:
         both = [finish(first), finish(second)]
-    assert [ran.returncode for ran in both] == [0, 0], [ran.stderr for ran in both]
+    assert [ran.returncode for ran in both] == [0, 0], both[0].stderr + both[1].stderr
     assert {json.loads(ran.stdout)["model_uri"] for ran in both} == {"models:/net/1", "models:/net/2"}
     listed = site.run("models")
     assert listed.stdout.count("champion") == 1

@@ -38,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if tune_commands.LAUNCHED not in arguments[:1]:
         arguments = [argument for argument in arguments if argument != DEBUG_FLAG]
     if not debug:
-        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+        # MLflow logs the traceback of each store error that it then raises.
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
     try:
         with interruptible():
             build_app()(arguments, prog_name="tvmflow")
