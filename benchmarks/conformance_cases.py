@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-# Operands that pass shapes, scales, axes or modes, as ONNX's schemas name them. Exporters write them as constants.
+# Shapes, scales, axes and modes, as ONNX's schemas name them. Exporters write them as constants.
 SHAPE_OPERANDS = {
     *("shape", "output_shape", "image_shape", "block_shape", "size", "sizes", "scales", "roi"),
     *("axes", "axis", "starts", "ends", "steps", "pads", "split", "repeats", "depth", "num_tokens"),
@@ -123,5 +123,6 @@ def _differs(actual: Any, expected: Any, case: Case) -> str | None:
         with np.errstate(all="ignore"):
             wrong = ~np.isclose(actual.astype(float), expected.astype(float), rtol, case.atol, equal_nan=True)
     if wrong.any():
-        return f"{wrong.sum()} of {wrong.size} values differ, such as {actual[wrong][0]} for {expected[wrong][0]}"
+        example = f"{actual[wrong][0]} for {expected[wrong][0]}"
+        return f"{wrong.sum()} of {wrong.size} values differ, such as {example}"
     return None

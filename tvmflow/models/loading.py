@@ -12,16 +12,16 @@ from tvmflow.domain.model import SEEDED_NOTICE, ModelInfo
 from tvmflow.models import zoo
 from tvmflow.models.arrays import read_arrays
 from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
-from tvmflow.models.protos import fed_inputs, tensor_spec
-from tvmflow.models.python_file import PYTHON_SOURCE, load_python
-from tvmflow.models.samples import complete_samples, given_shapes, name_samples
-from tvmflow.models.saved import LoadedModel, OnnxModel
-from tvmflow.models.sources import find_onnx
-from tvmflow.models.onnx_file import Found
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
+from tvmflow.models.onnx_file import Found
+from tvmflow.models.protos import fed_inputs, tensor_spec
+from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.repair import prepare
+from tvmflow.models.samples import complete_samples, given_shapes, name_samples
+from tvmflow.models.saved import LoadedModel, OnnxModel
 from tvmflow.models.source_model import fit_to_reference, tidy
+from tvmflow.models.sources import find_onnx
 
 GPU_TARGET = re.compile(r"cuda|nvidia|opencl|metal|vulkan|rocm|webgpu|gpu", re.IGNORECASE)
 

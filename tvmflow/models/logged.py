@@ -51,8 +51,8 @@ def _download(address: str, folder: str) -> Path:
         )
         if is_absent and "API request to" not in text:
             raise InputError(
-                f"The store has no model at {address}. Addresses look like models:/NAME/3, models:/NAME@ALIAS "
-                "and runs:/RUN_ID/NAME; check this one, and MLFLOW_TRACKING_URI."
+                f"The store has no model at {address}. Addresses look like models:/NAME/3, "
+                "models:/NAME@ALIAS and runs:/RUN_ID/NAME; check this one, and MLFLOW_TRACKING_URI."
             ) from error
         raise MachineError(
             f"Can't download {address}: {shorten(redact(text), 400)} Check that the MLflow store is up, "

@@ -64,7 +64,7 @@ def _check_indices(name: str, array: Array, uses: Sequence[Use]) -> None:
     for use in uses:
         if use.is_index and array.size and not -use.high - 1 <= array.min() <= array.max() <= use.high:
             raise InputError(
-                f"In --data, {name!r} has values from {array.min()} to {array.max()}, but the node {use.node!r} "
+                f"In --data, {name!r} has values from {array.min()} to {array.max()}, but {use.node!r} "
                 f"takes them as indices up to {use.high}. Check that the samples are for this model."
             )
 

@@ -97,9 +97,9 @@ def _check_without_shapes(rewriter: Rewriter, proto: onnx.NodeProto, scope: Scop
         raise Refusal(why_not(node.operator))
     for index, name in enumerate(proto.input):
         operand = scope.values.get(name)
-        if index in CONSTANT_OPERANDS.get(node.operator, ()) and isinstance(operand, Tensor):
-            if not operand.is_constant:
-                raise node.needs_constant(index)
+        varies = isinstance(operand, Tensor) and not operand.is_constant
+        if varies and index in CONSTANT_OPERANDS.get(node.operator, ()):
+            raise node.needs_constant(index)
 
 
 def _refusal(refusals: Findings) -> str:

@@ -24,7 +24,7 @@ class Refusal(Exception):
 class Builder(ABC):
     @abstractmethod
     def apply_all(self, operator: str, count: int, *inputs: "Operand", **attributes: Any) -> list["Tensor"]:
-        """Apply an operator that has `count` results. It is folded or rewritten like any node of the model."""
+        """Apply an operator with `count` results. It is folded or rewritten like any node of the model."""
 
     def apply(self, operator: str, *inputs: "Operand", **attributes: Any) -> "Tensor":
         return self.apply_all(operator, 1, *inputs, **attributes)[0]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from tvm import relax
 
 from tvmflow.native.graph.constants import array_of
@@ -17,9 +16,11 @@ def _gather(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
     axis = attributes.get("axis", 0) % data.ty.ndim
     extent = int(data.ty.shape.values[axis])
     if (known := array_of(indices)) is not None:
-        return relax.op.take(data, relax.const(np.asarray(known % extent)), axis)
+        return relax.op.take(data, relax.const(known % extent, known.dtype.name), axis, mode="clip")
     dtype = str(indices.ty.dtype)
-    from_start = relax.op.where(indices < relax.const(0, dtype), indices + relax.const(extent, dtype), indices)
+    from_start = relax.op.where(
+        indices < relax.const(0, dtype), indices + relax.const(extent, dtype), indices
+    )
     # A caller's bad index must not read outside the tensor.
     return relax.op.take(data, from_start, axis, mode="clip")
 

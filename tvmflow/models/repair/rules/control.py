@@ -43,7 +43,7 @@ def branch(node: Node) -> Rewritten:
 
 @rule("Loop", note=UNROLLED)
 def loop(node: Node) -> Rewritten:
-    """Once the condition depends on the data, every step up to the trip count runs, and late ones are ignored."""
+    """If the condition depends on the data, all steps up to the trip count run, and late ones are ignored."""
     (trips,) = node.ints(0) or [None]
     true = node.builder.constant(True)
     going, carried = node.optional(1) or true, node.inputs[2:]

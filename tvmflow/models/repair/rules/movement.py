@@ -6,11 +6,11 @@ import math
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tvmflow.models.limits import check_tensor_size
+from tvmflow.models.limits import check_tensor_size, shape_text
 from tvmflow.models.protos import dense
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import Rewritten, rule
-from tvmflow.models.repair.tensor import Tensor, concat
+from tvmflow.models.repair.tensor import Refusal, Tensor, concat
 
 
 @rule("Constant", note=None)
@@ -58,6 +58,18 @@ def counting(node: Node) -> Rewritten:
 def eye(node: Node) -> Rewritten:
     dtype = helper.tensor_dtype_to_np_dtype(node["dtype"]) if node["dtype"] else node.x.dtype
     return node.builder.constant(np.eye(node.x.shape[0], node.x.shape[1], node["k"]), dtype)
+
+
+@rule("Reshape", note=None)
+def check_reshape(node: Node) -> Rewritten:
+    """An export often has its own batch or image size written into a shape. ONNX doesn't check that."""
+    for result in node.infer() or ():
+        if math.prod(result.shape) != node.x.size:
+            raise Refusal(
+                f"can't make {shape_text(result.shape)} of {shape_text(node.x.shape)}. "
+                "Use the input shapes that the model was exported with."
+            )
+    return None
 
 
 @rule("Concat", note=None)

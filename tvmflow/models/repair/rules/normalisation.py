@@ -52,7 +52,7 @@ def group_norm(node: Node) -> Rewritten:
 
 
 def _log_sum_of_powers(shifted: Tensor, axes: list[int]) -> Tensor:
-    """For values whose peak is 0. Its 1 is kept out of the sum, or a confident prediction would round to 0."""
+    """For values whose peak is 0. Its 1 stays out of the sum, or a confident prediction would round to 0."""
     is_peak = shifted.equals(0)
     rest = shifted.op("Exp").replace(is_peak, 0).reduce("Sum", axes)
     other_peaks = is_peak.cast(shifted.dtype).reduce("Sum", axes) - 1

@@ -23,6 +23,13 @@ def _windows(node: Node) -> tuple[Window, Window]:
     return window, replace(window, after=np.where(steps == window.steps, window.after, np.maximum(after, 0)))
 
 
+def _pool(x: Tensor, operator: str, window: Window, neutral: float, **attributes: int) -> Tensor:
+    if np.any(np.maximum(window.before, window.after) >= window.kernel):  # More than a pooling node may have.
+        x = x.pad(window.before.tolist(), window.after.tolist(), neutral)
+        window = replace(window, before=0 * window.before, after=0 * window.after)
+    return x.op(operator, **window.attributes, **attributes)
+
+
 def _is_plain(node: Node) -> bool:
     return not node["ceil_mode"] and node["auto_pad"] == "NOTSET"
 
@@ -32,7 +39,8 @@ def max_pool(node: Node) -> Rewritten:
     if _is_plain(node) and node.outputs == 1:
         return None
     _, window = _windows(node)
-    pooled = node.x.op("MaxPool", **window.attributes)
+    lowest = np.iinfo(node.x.dtype).min if node.x.is_integer else -np.inf
+    pooled = _pool(node.x, "MaxPool", window, lowest)
     return pooled if node.outputs == 1 else [pooled, _places_of_maxima(node.x, window, node["storage_order"])]
 
 
@@ -72,14 +80,14 @@ def average_pool(node: Node) -> Rewritten:
         places = window.places(axis)
         shares.append(((places >= low) & (places < high)).mean(axis=1))
     counted = functools.reduce(np.multiply.outer, shares)
-    return node.x.op("AveragePool", count_include_pad=1, **window.attributes) / np.where(counted, counted, 1)
+    return _pool(node.x, "AveragePool", window, 0, count_include_pad=1) / np.where(counted, counted, 1)
 
 
 @rule("LpPool", note=None)
 def norm_pool(node: Node) -> Rewritten:
     _, window = _windows(node)
     powers = _power(node.x.op("Abs"), node["p"])
-    mean = powers.op("AveragePool", count_include_pad=1, **window.attributes)
+    mean = _pool(powers, "AveragePool", window, 0, count_include_pad=1)
     return _power(mean * window.kernel.prod(), 1 / node["p"])
 
 

@@ -35,12 +35,13 @@ def resize(node: Node) -> Rewritten:
     if not all(shape):
         return x.like(np.zeros(shape))
     if node["mode"] == "nearest" and axes and _only_repeats(node, axes):
-        scales = np.float32(shape) / np.float32(x.shape)
+        scales = np.divide(shape, x.shape, dtype=np.float32)
         given = node.optional(2)
-        if given is not None and np.array_equal(given.values, scales) and node.optional(1) is None:
-            if all(node[name] == value for name, value in REPEATING.items()) and node.optional(3) is None:
-                return None
-        return x.op("Resize", None, np.asarray(scales), **REPEATING)
+        is_scaled_so = given is not None and np.array_equal(given.values, scales) and not node["axes"]
+        is_plain = all(node[name] == value for name, value in REPEATING.items())
+        if is_scaled_so and is_plain and node.optional(1) is None and node.optional(3) is None:
+            return None
+        return x.op("Resize", None, scales, **REPEATING)
 
     if node["mode"] != "nearest" and x.is_integer:
         x = x.cast(np.float32)
