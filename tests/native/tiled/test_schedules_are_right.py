@@ -71,3 +71,35 @@ def test_other_types(dtype, tmp_path):
 def test_it_compiles_for_each_vector_unit(seed, make, target, tmp_path):
     library = compiled(saved(make(seed), tmp_path), tmp_path, target, seed=seed)
     assert (tmp_path / library.file).stat().st_size > 0
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        pytest.param(
+            """net (float[6,20] table, float[9] x) => (float[9,20] y) <float two = {2}> {
+                unit = Tanh(x)
+                scaled = Mul(unit, two)
+                ids = Cast<to = 7>(scaled)
+                y = Gather(table, ids)
+            }""",
+            id="indices and branches that depend on data",
+        ),
+        pytest.param(
+            """net (float[2,3] x) => (int64[2,3] y) <int64[3] large = {5000000000, 6000000000, 7000000000}> {
+                whole = Cast<to = 7>(x)
+                y = Add(whole, large)
+            }""",
+            id="64-bit constants",
+        ),
+        pytest.param(
+            """net (float[4,30] x) => (float[4,3] y, int64[4,3] at) <int64[1] k = {3}, int64 axis = {1}> {
+                sums = CumSum(x, axis)
+                y, at = TopK(sums, k)
+            }""",
+            id="kernels that are taken as TVM wrote them",
+        ),
+    ],
+)
+def test_beyond_plain_formulas(graph, tmp_path):
+    assert_agrees(onnx.parser.parse_model(workers.HEADER + graph), tmp_path)

@@ -31,6 +31,11 @@ def fold_constants(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
+def as_constant(values: Array) -> relax.Expr:
+    """Given no type, `relax.const` narrows 64-bit values without a word."""
+    return relax.const(values, str(values.dtype))
+
+
 def array_of(expr: relax.Expr) -> Array | None:
     """Return a constant tensor's values, or None for any other expression."""
     if isinstance(expr, tvm.ir.GenericConst) and isinstance(expr.ty, relax.TensorType):
@@ -70,7 +75,7 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
             return call
         values = _evaluate(name, original, [array_of(argument) for argument in arguments])
         self.left_work |= values is None
-        return call if values is None else relax.const(values)
+        return call if values is None else as_constant(values)
 
     def _scale_and_shift(self, call: relax.Call) -> relax.Expr:
         data, *statistics = call.args
@@ -83,7 +88,7 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
         shift = (beta if attrs.center else 0) - mean * scale
         shape = [-1 if axis == attrs.axis % data.ty.ndim else 1 for axis in range(data.ty.ndim)]
         scale, shift = (
-            relax.const(part.reshape(shape).astype(str(data.ty.dtype))) for part in (scale, shift)
+            as_constant(part.reshape(shape).astype(str(data.ty.dtype))) for part in (scale, shift)
         )
         result = relax.Call("relax.add", [data * scale, shift], span=call.span)
         return relax.Tuple([self.builder_.emit(result), *statistics[2:]])

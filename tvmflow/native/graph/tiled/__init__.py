@@ -13,9 +13,12 @@ from tvmflow.domain.plan import Layout
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.tiled.assembly import Assembler
 from tvmflow.native.graph.tiled.parse import parse
+from tvmflow.native.target import tvm_target
 
 
 def lower_tiled(
     module: tvm.IRModule, layout: Layout, environment: Environment, variants: Mapping[str, str]
 ) -> Lowered:
-    return Assembler(parse(module), layout, environment, variants).assemble()
+    with tvm_target(environment):
+        graph = parse(module)
+    return Assembler(graph, layout, environment, variants).assemble()

@@ -11,7 +11,7 @@ from tvm import relax, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.plan import Layout
 from tvmflow.domain.task import Task, Variant
-from tvmflow.native.graph.constants import Array
+from tvmflow.native.graph.constants import Array, as_constant
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.tiled.anchors import DIRECT, Algorithm, algorithms
 from tvmflow.native.graph.tiled.contiguity import contiguous_run
@@ -124,7 +124,7 @@ class Assembler:
 
     def _plain(self, node: Node) -> relax.Expr:
         if isinstance(node, Constant):
-            return relax.const(node.values, node.dtype)
+            return as_constant(node.values)
         plain, storage = Storage.plain(node.shape), self._storages[node]
         if storage == plain:
             return self._values[node]
@@ -162,7 +162,7 @@ class Assembler:
     def _argument(self, argument: Node | relax.Expr | Callable[[], Array]) -> relax.Expr:
         if isinstance(argument, Node):
             return self._values[argument]
-        return argument if isinstance(argument, relax.Expr) else relax.const(argument())
+        return argument if isinstance(argument, relax.Expr) else as_constant(argument())
 
     def _use(self, node: Node, direct: _Written, writers: Mapping[str, Callable[[], _Written]]) -> _Use:
         """Find or make the task. Equal operators can need other code, if their inputs lie differently."""

@@ -4,7 +4,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tvmflow.native.expressions import index, is_branch, is_tensor_load
+from tvmflow.native.expressions import index, is_branch, is_tensor_load, tensor_loads_in
 
 
 def in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
@@ -12,17 +12,13 @@ def in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
 
     def load(call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
         tensor, *indices = call.args
-        places = []
-        for original, extent in zip(indices, tensor.shape, strict=True):
-            place = analyzer.simplify(mutator.mutate(original).astype("int64"))
-            bound = analyzer.const_int_bound(place)
-            if bound.max_value >= int(extent):
-                place = tirx.min(place, extent - 1)
-            places.append(tirx.max(place, index(0)) if bound.min_value < 0 else place)
-        return tensor(*places)
+        places = (mutator.mutate(place).astype("int64") for place in indices)
+        return tensor(*(_clamped(at, int(n), analyzer) for at, n in zip(places, tensor.shape, strict=True)))
 
     def branch(call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> tirx.Expr:
-        condition = analyzer.simplify(mutator.mutate(call.args[0]))
+        if depends_on_data(call.args[0]):
+            return mutator.default_mutate(call)
+        condition = analyzer.simplify(call.args[0])
         if isinstance(condition, tirx.IntImm):
             return mutator.mutate(call.args[1 if condition.value else 2])
         opposite = analyzer.simplify(tirx.Not(condition))
@@ -51,6 +47,22 @@ def with_clamped_tail(expr: tirx.Expr, analyzer: tvm.sym.Analyzer, before_tail: 
     with analyzer.constraint_scope(before_tail):
         body = in_bounds(expr, analyzer)
     return tirx.if_then_else(before_tail, body, whole) if _clamps(body) < _clamps(whole) else whole
+
+
+def depends_on_data(expr: tirx.Expr) -> bool:
+    """Such an expression must be kept from TVM's analyzer, which fails on loads from TE tensors."""
+    return bool(tensor_loads_in(expr))
+
+
+def _clamped(place: tirx.Expr, extent: int, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
+    low, high = -1, extent
+    if not depends_on_data(place):
+        place = analyzer.simplify(place)
+        bound = analyzer.const_int_bound(place)
+        low, high = bound.min_value, bound.max_value
+    if high >= extent:
+        place = tirx.min(place, index(extent - 1))
+    return tirx.max(place, index(0)) if low < 0 else place
 
 
 def _clamps(expr: tirx.Expr) -> int:

@@ -7,6 +7,7 @@ import tvm
 from tvm import tirx
 
 from tvmflow.native.expressions import index, substitute, tensor_loads_in
+from tvmflow.native.graph.tiled.bounds import depends_on_data
 from tvmflow.native.graph.tiled.kernel import Context, Kernel
 from tvmflow.native.graph.tiled.nodes import Map, Node
 
@@ -35,7 +36,7 @@ def contiguous_run(node: Node, context: Context) -> Run:
     tensor, *indices = max(loads, key=_weight).args
     offset = index(0)
     for place, extent in zip(indices, tensor.shape, strict=True):
-        offset = offset * extent + place.astype("int64")
+        offset = offset * extent + (0 if depends_on_data(place) else place.astype("int64"))
     analyzer = tvm.sym.Analyzer()
 
     def moved(number: int, steps: int) -> tirx.Expr:

@@ -1,0 +1,149 @@
+"""How fast tvmflow's registered models run, beside ONNX Runtime and OpenVINO, and what tuning them costs.
+
+    pip install -e '.[benchmark]' && pip uninstall -y openvino-telemetry
+    python benchmarks/speed.py [MODEL ...] [--time 5m] [--stock 2m]
+
+Each model is tuned twice in a temporary store, with `--trials 0` and with `--time`. Both versions and both
+peers then take short turns in one fresh process. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import onnx
+import psutil
+from speed_contenders import time_contenders
+from speed_stock import stock_trials
+
+from tvmflow.config.merge import settings_from
+from tvmflow.domain.candidate import Origin
+from tvmflow.journal.events import TrialPassed
+from tvmflow.journal.file import read_state
+from tvmflow.journal.folder import RunFolder
+from tvmflow.models import zoo
+
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+SUITE = ("yolov11n", "shufflenetv2", "resnet50", "mobilenetv2", "segnet3d", "matmul_add", MINILM)
+INPUTS = {MINILM: [f"--input={name}=1x128" for name in ("input_ids", "attention_mask", "token_type_ids")]}
+
+
+class Tuned:
+    """One run of the command line, with its wall time and the peak memory of all its processes."""
+
+    def __init__(self, model, *options):
+        command = [sys.executable, "-m", "tvmflow", "tune", model, *INPUTS.get(model, ()), *options, "--json"]
+        start, self.peak_bytes = time.perf_counter(), 0
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            process = psutil.Popen(command, stdout=output, stderr=errors)
+            while process.poll() is None:
+                self.peak_bytes = max(self.peak_bytes, resident_bytes(process))
+                time.sleep(0.5)
+            output.seek(0)
+            errors.seek(0)
+            if process.returncode:
+                raise subprocess.SubprocessError(f"{' '.join(command)} failed:\n{errors.read()}")
+            self.summary = json.load(output)
+        self.seconds = time.perf_counter() - start
+        self.folder = RunFolder.of(self.summary["run_id"])
+        self.state = read_state(self.folder.journal)
+
+    def convolutions(self):
+        return [task for task in self.state.tasks.values() if "conv2d" in task.task.operators]
+
+    def convolution_trials_a_minute(self):
+        """Count the convolutions' valid trials against all of the search's time, other tasks' included."""
+        trials = [row.trial for task in self.convolutions() for row in task.trials]
+        valid = sum(isinstance(t, TrialPassed) and t.candidate.origin is Origin.SEARCH for t in trials)
+        return 60 * valid / self.state.search_seconds
+
+
+def resident_bytes(process):
+    try:
+        return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+    except psutil.Error:  # One of them ended meanwhile.
+        return 0
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def spread(quartiles):
+    return "{1:.2f} ({0:.2f} to {2:.2f})".format(*quartiles)
+
+
+def benchmark(model, options, folder):
+    start = Tuned(model, "--trials=0", "--no-reuse")
+    tuned = Tuned(model, f"--time={options.time}", "--no-reuse")
+    runs = {"start": start, "tuned": tuned}
+    if model == "yolov11n":
+        onnx.save(zoo.build(model, seed=1), folder / "retrained.onnx")
+        runs["reused"] = Tuned(str(folder / "retrained.onnx"), "--trials=0")
+    uris = {name: run.summary["model_uri"] for name, run in runs.items()}
+    environment = tuned.state.start.environment
+    rounds, peak = in_fresh_process(time_contenders, uris, tuned.folder.model, environment, options.seconds)
+    peer = min(("onnxruntime", "openvino"), key=rounds.seconds)
+    ratios = {
+        "against the faster peer": rounds.speedup("tuned", over=peer),
+        "against ONNX Runtime": rounds.speedup("tuned", over="onnxruntime"),
+        "--trials 0 against ONNX Runtime": rounds.speedup("start", over="onnxruntime"),
+        "what search adds": rounds.speedup("tuned", over="start"),
+    }
+    flop = sum((task.task.flop or 0) * task.task.calls for task in tuned.state.tasks.values())
+    print(f"\n{model} on {environment.device} ({environment.target_name}), {environment.threads} threads")
+    print("  ms:", ", ".join(f"{name} {1e3 * rounds.seconds(name):.2f}" for name in rounds.turns))
+    for label, quartiles in ratios.items():
+        print(f"  {label}: {spread(quartiles)}")
+    print(
+        f"  share of the measured peak of {peak:.0f} GFLOPS: {flop / rounds.seconds('tuned') / 1e9 / peak:.0%}"
+    )
+    print(f"  --trials 0 took {start.seconds:.0f} s; tuning took {tuned.seconds:.0f} s", end="")
+    print(f" ({tuned.state.search_seconds:.0f} s of search, {tuned.state.valid_trials} valid trials)", end="")
+    print(f" and {tuned.peak_bytes / 1e9:.2f} GB; {len(rounds)} rounds", flush=True)
+    if reused := runs.get("reused"):
+        tasks = reused.summary["tasks"]
+        print(f"  new weights: {tasks['reused']} of {tasks['total']} tasks reused, at", end=" ")
+        print(f"{spread(rounds.speedup('reused', over='tuned'))} of the tuned speed")
+    if options.stock and model == "yolov11n":
+        seconds = settings_from({"model": model, "time": options.stock}).time
+        workloads = [task.task.variant("direct").workloads[0] for task in tuned.convolutions()]
+        theirs = in_fresh_process(stock_trials, workloads, environment, seconds)
+        ours = tuned.convolution_trials_a_minute()
+        print(f"  valid trials a minute: {ours:.0f}, stock MetaSchedule {theirs:.0f}", flush=True)
+    return {label: quartiles[1] for label, quartiles in ratios.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("models", nargs="*", default=SUITE)
+    parser.add_argument("--time", default="5m", help="of each model's search")
+    parser.add_argument("--stock", default="2m", help="of stock MetaSchedule on YOLO11n; empty for none")
+    parser.add_argument("--seconds", type=float, default=30, help="of each model's alternating rounds")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options.models = [str(Path(m).resolve()) if Path(m).exists() else m for m in options.models]
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{(folder / 'mlflow.db').as_posix()}"
+        os.environ["TVMFLOW_HOME"] = str(folder / "home")
+        os.chdir(folder)
+        results = [benchmark(model, options, folder) for model in options.models]
+    print("\nGeometric means")
+    for label in results[0]:
+        ratios = [result[label] for result in results]
+        print(f"  {label}: {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

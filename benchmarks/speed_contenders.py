@@ -1,0 +1,46 @@
+"""For speed.py: registered models and their peers, in float32 on equal threads, in alternating rounds."""
+
+import functools
+import importlib.util
+
+import numpy as np
+
+import tvmflow
+from tvmflow import models
+from tvmflow.domain.jobs import MeasureRoofline
+from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.references import onnx_runtime
+from tvmflow.native.measure.roofline import measure_roofline
+from tvmflow.native.measure.rounds import alternate
+
+
+def open_vino(path, threads):
+    if importlib.util.find_spec("openvino_telemetry"):
+        raise SystemExit("OpenVINO would report its use. First run: pip uninstall openvino-telemetry")
+    import openvino
+
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    return lambda arrays: list(request.infer(arrays, share_inputs=True).values())
+
+
+def time_contenders(uris, model_folder, environment, seconds):
+    """Return the rounds, and the best of several readings of the multiply-add peak."""
+    files = models.saved_files(model_folder)
+    compiled = {name: tvmflow.load_model(uri) for name, uri in uris.items()}
+    with np.load(files.samples) as samples:
+        inputs = {spec.name: samples[spec.name] for spec in compiled["tuned"].inputs}
+    peers = {"onnxruntime": onnx_runtime, "openvino": open_vino}
+    contenders = {name: functools.partial(model, inputs) for name, model in compiled.items()}
+    for name, load in peers.items():
+        contenders[name] = functools.partial(load(files.source, environment.threads), list(inputs.values()))
+    for name in peers:
+        for (output, ours), theirs in zip(contenders["tuned"]().items(), contenders[name](), strict=True):
+            if problem := compare(output, ours, theirs).problem:
+                raise SystemExit(f"{output} differs from {name}'s: {problem}")
+    rounds = alternate(contenders, seconds)
+    return rounds, max(measure_roofline(MeasureRoofline(environment=environment)).gflops for _ in range(5))
