@@ -7,7 +7,7 @@ from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.tensor import Refusal, Tensor
 
-NOTE = "Rewrote {nodes} as plain arithmetic: the values stay quantised, but it runs at float speed."
+NOTE = "Rewrote {nodes} as plain arithmetic: the values stay quantised, at float speed."
 
 
 def _spread(node: Node, parameter: Tensor) -> Tensor:
