@@ -43,6 +43,8 @@ class Task(Frozen):
     """Of one call, counted for the direct algorithm."""
     bytes: int | None = None
     """What one call must read and write."""
+    filled_lanes: float | None = None
+    """The share of a vector register's lanes that its contraction fills."""
     nodes: tuple[str, ...] = ()
     """The names of the ONNX nodes that it covers."""
     variants: tuple[Variant, ...] = ()
