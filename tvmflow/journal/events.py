@@ -123,6 +123,14 @@ class DuplicateSkipped(Trial):
     type: Literal["duplicate_skipped"] = "duplicate_skipped"
 
 
+class TrialsCounted(Frozen):
+    """Trials that an imported log gives only by their number: neither their times nor their outcomes."""
+
+    type: Literal["trials_counted"] = "trials_counted"
+    task: str
+    count: int
+
+
 class BestWithdrawn(Frozen):
     """A task's schedules proved faulty in the whole model, and no longer count."""
 
@@ -181,6 +189,7 @@ Event = Annotated[
     | TrialPassed
     | TrialFailed
     | DuplicateSkipped
+    | TrialsCounted
     | BestWithdrawn
     | ModelCompiled
     | ModelRestored

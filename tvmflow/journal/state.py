@@ -43,6 +43,7 @@ class RunState:
     """Those of earlier lowerings too."""
     valid_trials: int = 0
     failed_trials: int = 0
+    counted_trials: int = 0
     library: Library | None = None
     recipe: Recipe | None = None
     verification: Verification | None = None
@@ -63,7 +64,7 @@ class RunState:
 
     @property
     def trials(self) -> int:
-        return self.valid_trials + self.failed_trials
+        return self.valid_trials + self.failed_trials + self.counted_trials
 
     @property
     def estimated_seconds(self) -> float | None:
@@ -96,6 +97,9 @@ class RunState:
             case events.DuplicateSkipped():
                 state = self.known_tasks[event.task]
                 state.duplicates.append((len(state.attempts) - 1, event))
+            case events.TrialsCounted():
+                self.counted_trials += event.count
+                self.known_tasks[event.task].counted_trials += event.count
             case events.RunStarted():
                 self.start = event
                 self.graph_attempts.append(Attempt(None, entry.time))

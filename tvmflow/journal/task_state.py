@@ -62,6 +62,8 @@ class TaskState:
     variant: str | None = None
     """The chosen variant. Each of its workloads has a best."""
     search_trials: int = 0
+    counted_trials: int = 0
+    """Known from an imported log by their number alone."""
     fingerprints: set[tuple[str, str]] = field(default_factory=set)
     """The code that has been timed, each with its workload's hash."""
 

@@ -23,6 +23,8 @@ _MACHINE_ERRNOS = {
     errno.EACCES,
     errno.EPERM,
     errno.EMFILE,
+    errno.EEXIST,
+    errno.ENOTDIR,
     errno.EIO,
 }
 _MACHINE = re.compile(
@@ -34,6 +36,7 @@ _MEMORY = re.compile(r"MemoryError|bad_alloc|out.of.memory|cannot allocate memor
 _DEVICE_LIMIT = re.compile(
     r"greater than the allowed maximum|too much shared|too many resources|launch_out_of_resources"
     r"|invalid_work_group_size|invalid configuration argument"
+    r"|and max_(threads|shared_memory)_per_block is|and the device allows"
     r"|exceeds? .{0,60}(threads|shared|local memory|registers)",
     re.IGNORECASE,
 )
@@ -143,9 +146,8 @@ def of_model(step: ModelStep | Step, fault: Fault, kernel: str | None = None) ->
         kind = FailureKind.GRAPH_STAGE
     running = f" The kernel {kernel} was running." if kernel else ""
     stage = "import" if "import_onnx" in fault.details else step
-    return Failure(
-        kind=kind, cause=_cause(step, fault) + running, evidence={"stage": stage} | _evidence(fault)
-    )
+    evidence = {"stage": stage} | ({"kernel": kernel} if kernel else {}) | _evidence(fault)
+    return Failure(kind=kind, cause=_cause(step, fault) + running, evidence=evidence)
 
 
 def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
@@ -158,12 +160,13 @@ def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
 
 
 def of_mismatch(verification: Verification, divergence: Divergence | None) -> Failure:
-    """Diagnose a model whose outputs are wrong. `divergence` is where TVM's import goes wrong, if it does."""
+    """Diagnose a model whose outputs are wrong. `divergence` is given when TVM's import is to blame."""
     wrong = {output.name: output.problem or "" for output in verification.outputs if not output.agrees}
     reference = {"onnxruntime": "ONNX Runtime", "given": "the given outputs"}.get(
         verification.reference, "the unscheduled build"
     )
-    cause = f"The compiled model disagrees with {reference} in {', '.join(map(repr, wrong)) or 'having no output'}."
+    where = f" in {', '.join(map(repr, wrong))}" if wrong else ""
+    cause = f"The compiled model disagrees with {reference}{where}."
     evidence = {"stage": "verify"} | {f"output {name}": problem for name, problem in wrong.items()}
     if divergence:
         cause += f" TVM imports it wrongly, and the first node that differs is {divergence}."

@@ -82,5 +82,10 @@ def stop_fusing(failure: Failure, graph: GraphPlan) -> GraphPlan | None:
 
 
 def _depends_on_lowering(failure: Failure) -> bool:
-    """Every pipeline starts from the same import, and none makes a kernel that never returns end."""
-    return failure.evidence.get("stage") != "import" and failure.kind is not FailureKind.RUN_TIMEOUT
+    """Every pipeline starts from the same import, and a kernel that no schedule cures is itself at fault."""
+    evidence = failure.evidence
+    return (
+        evidence.get("stage") != "import"
+        and "kernel" not in evidence
+        and failure.kind is not FailureKind.RUN_TIMEOUT
+    )

@@ -127,9 +127,12 @@ import onnxruntime
 
 random = np.random.default_rng(0)
 session = onnxruntime.InferenceSession(SOURCE, providers=["CPUExecutionProvider"])
-types = {value.name: value.type.tensor_type.elem_type for value in onnx.load(SOURCE).graph.input}
+types = {
+    value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    for value in onnx.load(SOURCE).graph.input
+}
 inputs = {
-    value.name: random.uniform(-1, 1, value.shape).astype(onnx.helper.tensor_dtype_to_np_dtype(types[value.name]))
+    value.name: random.uniform(-1, 1, value.shape).astype(types[value.name])
     for value in session.get_inputs()
 }
 device = tvm.device(target.get_target_device_type())

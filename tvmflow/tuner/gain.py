@@ -8,7 +8,6 @@ from tvmflow.domain.environment import Roofline
 from tvmflow.domain.task import Task
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
-from tvmflow.tuner.descent import untried_variants
 
 NEAR_PEAK = 0.92
 STALLED_NEAR_PEAK = 8
@@ -41,7 +40,7 @@ class Prospect:
         return self.saving * success / (1 + (self.since_win + queued) / _RECENT) / self.trial_seconds
 
 
-def least_seconds(task: Task, roofline: Roofline) -> float:
+def _least_seconds(task: Task, roofline: Roofline) -> float:
     return max((task.flop or 0) / roofline.gflops, (task.bytes or 0) / roofline.gigabytes_per_second) / 1e9
 
 
@@ -74,9 +73,9 @@ def prospect(task: TaskState, roofline: Roofline | None, builders: int) -> Prosp
 def _headroom(task: TaskState, roofline: Roofline | None, since_win: int) -> float:
     if roofline is None or not task.seconds:
         return _UNKNOWN_HEADROOM
-    headroom = 1 - least_seconds(task.task, roofline) / task.seconds
+    headroom = 1 - _least_seconds(task.task, roofline) / task.seconds
     # Another algorithm may need fewer operations than the task counts, so the peak doesn't bound it.
-    if task.variant != task.task.variants[0].name or untried_variants(task):
+    if len(task.task.variants) > 1:
         return max(headroom, _OTHER_ALGORITHM_HEADROOM)
     # The peak may have been read low, so one timing alone doesn't end a task's search.
     if (task.gflops or 0) >= NEAR_PEAK * roofline.gflops and since_win >= STALLED_NEAR_PEAK:

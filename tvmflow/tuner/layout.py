@@ -3,23 +3,23 @@
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.domain.summary import TaskStatus
 from tvmflow.journal.state import RunState
-from tvmflow.tuner.gain import least_seconds
 
-LOW_SHARE = 0.2
-"""Of the roofline. Convolutions that fill their vectors with channels start well above it."""
+IDLE_SHARE = 1 / 3
+"""Of the model's measured time, spent on vector lanes that its channels are too few to fill."""
 
 
 def other_layout(state: RunState) -> GraphPlan | None:
     """Return the plan to try, at most once a run and only before search."""
-    graph, tasks = state.next_graph, list(state.tasks.values())
-    if graph is None or graph.lowering != ("tiled", "channels_last") or state.roofline is None:
+    graph = state.next_graph
+    if graph is None or graph.lowering != ("tiled", "channels_last"):
         return None
     if len(state.lowerings) > 1 or len(state.graph_attempts) > 1 or state.trials:
         return None
-    convolutions = [task for task in tasks if any("conv" in name.lower() for name in task.task.operators)]
-    if all(task.status is TaskStatus.REUSED for task in convolutions):
-        return None
-    total = sum(task.task.calls * (task.seconds or 0) for task in tasks)
-    taken = sum(task.task.calls * (task.seconds or 0) for task in convolutions)
-    least = sum(task.task.calls * least_seconds(task.task, state.roofline) for task in convolutions)
-    return graph.changed(layout="channels_first") if taken > total / 2 and least < LOW_SHARE * taken else None
+    total = idle = 0.0
+    for task in state.tasks.values():
+        seconds = task.task.calls * (task.seconds or 0)
+        total += seconds
+        # The run that left a record in this layout has already made the choice.
+        if task.task.filled_lanes is not None and task.status is not TaskStatus.REUSED:
+            idle += seconds * (1 - task.task.filled_lanes)
+    return graph.changed(layout="channels_first") if idle > IDLE_SHARE * total else None
