@@ -9,6 +9,7 @@ import pytest
 from tests.support import workers
 from tests.support.workers import ORIN, STOCK, compile_model, extract, records_of, run_model
 from tvmflow.domain.jobs import SplitWorkload
+from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Compiled
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.native.compiler import model as compiler
@@ -91,6 +92,23 @@ def test_large_weights_are_passed_after_the_inputs(files, pipeline, tmp_path, mo
     assert_right(files, tmp_path / library.file, *np.load(tmp_path / library.weights).values())
     job = CheckModel(compiled=Compiled(tmp_path, library), model=files, environment=workers.environment_of())
     assert handle(job).passed
+
+
+@pytest.mark.parametrize("outputs", ["none", "none, sum"])
+def test_an_empty_constant_can_be_an_output(outputs, tmp_path):
+    (tmp_path / "empty.py").write_text(f"""
+import numpy as np
+from tvm import relax
+
+def model():
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType([2], "float32"))
+    with builder.function("main", [x]):
+        none, sum = relax.const(np.zeros((0, 3), "float32")), builder.emit(x + x)
+        builder.emit_func_output(({outputs}))
+    return builder.get()
+""")
+    compile_model(ModelFiles(tmp_path / "empty.py", tmp_path / "empty.py", function="model"), (), tmp_path)
+    assert run_model(tmp_path / "model.so", np.ones(2, "float32"))[0].shape == (0, 3)
 
 
 def test_an_archive_loads(files, tmp_path):

@@ -15,10 +15,13 @@ from tvmflow.domain.jobs import Build, Built
 from tvmflow.native.compiler import linker, objects
 from tvmflow.native.compiler.given import check_given
 from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.graph.stock import flop_of
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
 from tvmflow.native.workload import decode, replay, trace_json
+
+MOST_UNOPTIMISED_FLOP = 20_000_000
 
 
 def build_kernel(job: Build) -> Built:
@@ -52,7 +55,7 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
     environment = job.environment
     name = objects.symbol(job.workload.hash, trace, environment)
     if job.candidate is None:
-        built = tvm.tirx.build(module, _cheapest(host_target(environment)))
+        built = tvm.tirx.build(module, _cheapest(host_target(environment), module))
     elif environment.kind == "llvm":
         # A library's only function also answers to `main`.
         built = tvm.tirx.build(objects.renamed(module["main"], name), tvm_target(environment))
@@ -73,5 +76,7 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
         return library.read_bytes() if links else b""
 
 
-def _cheapest(target: Target) -> Target:
-    return Target(json.loads(str(target)) | {"opt-level": 1})
+def _cheapest(target: Target, module: tvm.IRModule) -> Target:
+    """A reference runs once, so optimising it pays only when it has much to compute."""
+    is_light = (flop_of(module["main"]) or 0) < MOST_UNOPTIMISED_FLOP
+    return Target(json.loads(str(target)) | {"opt-level": 0 if is_light else 1})

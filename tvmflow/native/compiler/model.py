@@ -111,10 +111,10 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
     target = tvm_target(environment)
     with target:
         module = tvm.transform.Sequential(
+            [passes.ToNonDataflow(), passes.RemovePurityChecking(), passes.CallTIRRewrite()]
+        )(module)
+        module = tvm.transform.Sequential(
             [
-                passes.ToNonDataflow(),
-                passes.RemovePurityChecking(),
-                passes.CallTIRRewrite(),
                 passes.StaticPlanBlockMemory(),
                 passes.LowerAllocTensor(),
                 passes.KillAfterLastUse(),
@@ -123,7 +123,7 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
                 passes.VMShapeLower(),
                 passes.AttachGlobalSymbol(),
             ]
-        )(module)
+        )(weights.allocate_empty_constants(module))
     for name, symbol in code.symbols.items():
         module[name] = relax.ExternFunc(symbol)
     executable = relax.build(_with_host_code(module), host_target(environment), relax_pipeline=None).mod

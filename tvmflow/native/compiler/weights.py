@@ -1,4 +1,8 @@
-"""Large weights go in a file beside the library: TVM holds embedded ones several times over as it loads."""
+"""The constants that are kept out of a library.
+
+Large weights go in a file beside it, since TVM holds embedded ones four times over as it loads them.
+Empty ones are made at run time, since TVM can't load them at all.
+"""
 
 import math
 from pathlib import Path
@@ -41,8 +45,19 @@ def detach_weights(module: tvm.IRModule, path: Path) -> tvm.IRModule | None:
     return module
 
 
+def allocate_empty_constants(module: tvm.IRModule) -> tvm.IRModule:
+    """Takes a module whose calls already allocate their results, and need not be pure."""
+    module = module.clone()
+    module["main"] = _Allocator().visit_expr(module["main"])
+    return module
+
+
+def _is_tensor(argument: relax.Expr) -> bool:
+    return isinstance(argument, tvm.ir.GenericConst) and isinstance(argument.ty, relax.TensorType)
+
+
 def _bytes(argument: relax.Expr) -> int:
-    if not (isinstance(argument, tvm.ir.GenericConst) and isinstance(argument.ty, relax.TensorType)):
+    if not _is_tensor(argument):
         return 0
     dtype = str(argument.ty.dtype)
     return math.prod(argument.value.shape) * np.dtype(dtype).itemsize if dtype in STORABLE else 0
@@ -56,3 +71,12 @@ class _Replacer(relax.PyExprMutator):  # type: ignore[misc]
 
     def visit_tuple_(self, arguments: relax.Tuple) -> relax.Expr:
         return relax.Tuple([self._params.get(hash(field), field) for field in arguments.fields])
+
+
+@relax.expr_functor.mutator
+class _Allocator(relax.PyExprMutator):  # type: ignore[misc]
+    def visit_generic_const_(self, constant: tvm.ir.GenericConst) -> relax.Expr:
+        if not _is_tensor(constant) or math.prod(constant.value.shape):
+            return constant
+        shape = relax.ShapeExpr(list(constant.value.shape))
+        return self.builder_.emit(relax.op.builtin.alloc_tensor(shape, str(constant.ty.dtype), 0))

@@ -34,7 +34,7 @@ def wrap_kernel(func: tirx.PrimFunc, trace: str | None = None) -> LoneKernel:
     read_only = [param for index, param in enumerate(params) if index not in written]
     updated = [params[index] for index in sorted(written) if _read_before_written(func, params[index])]
     fresh = [params[index] for index in sorted(written) if not any(params[index].same_as(u) for u in updated)]
-    name = _name(func)
+    name = name_of(func)
     func = tirx.PrimFunc([*read_only, *updated, *fresh], func.body, attrs=func.attrs)
     func = func.without_attr("global_symbol").with_attr("op_pattern", OPAQUE)
 
@@ -67,7 +67,7 @@ def _copy(tensor: te.Tensor) -> te.Tensor:
     return te.compute(tensor.shape, lambda *index: tensor(*index), name="copy")
 
 
-def _name(func: tirx.PrimFunc) -> str:
+def name_of(func: tirx.PrimFunc) -> str:
     """Use the kernel's own name or, when it has none, those of its reductions and its last stage."""
     if (symbol := str(func.attrs.get("global_symbol", "main"))) != "main":
         return symbol
@@ -104,3 +104,6 @@ def _specs(buffers: list[tirx.Var]) -> tuple[TensorSpec, ...]:
             name = f"{buffer.name}_{len(specs)}" if name == buffer.name else f"{name}_"
         specs[name] = TensorSpec(name=name, shape=tuple(map(int, buffer.shape)), dtype=str(buffer.dtype))
     return tuple(specs.values())
+
+
+_name = name_of

@@ -63,11 +63,11 @@ def find_tasks(
         sites = [site for name in names for site in sources.get(name, ())]
         operators = tuple(source.operator for source in sites[0]) if sites else (names[0],)
         task = Task(
-            key=_key(operators, func, digest),
+            key=task_key(operators, func, digest),
             operators=operators,
             calls=sum(calls[name] for name in names),
-            flop=_flop(func),
-            bytes=sum(_bytes(param) for param in func.params),
+            flop=flop_of(func),
+            bytes=sum(bytes_of(param) for param in func.params),
             nodes=tuple(dict.fromkeys(source.node for site in sites for source in site if source.node)),
             variants=(Variant(name=VARIANT, workloads=(workloads[digest],)),),
         )
@@ -88,7 +88,7 @@ def is_static(func: tirx.PrimFunc) -> bool:
     )
 
 
-def _key(operators: Sequence[str], func: tirx.PrimFunc, digest: str) -> str:
+def task_key(operators: Sequence[str], func: tirx.PrimFunc, digest: str) -> str:
     """Name the operators and the first and last shapes; the digest stands for attributes and the rest."""
     words = "_".join(word for word, _ in itertools.groupby(operators))
     name = re.sub(r"[^A-Za-z0-9_]", "_", words)[:MOST_NAME_LETTERS].strip("_") or "kernel"
@@ -97,7 +97,7 @@ def _key(operators: Sequence[str], func: tirx.PrimFunc, digest: str) -> str:
     return "-".join([name, *shapes, hashlib.sha256(digest.encode()).hexdigest()[:6]])
 
 
-def _flop(func: tirx.PrimFunc) -> int | None:
+def flop_of(func: tirx.PrimFunc) -> int | None:
     try:
         flop = s_tir.analysis.estimate_tir_flops(tvm.IRModule({"main": func}))
     except Exception:  # It counts only loops whose extents it can work out.
@@ -105,5 +105,8 @@ def _flop(func: tirx.PrimFunc) -> int | None:
     return int(flop) if flop > 0 else None
 
 
-def _bytes(param: tirx.Var) -> int:
+def bytes_of(param: tirx.Var) -> int:
     return math.prod(int(n) for n in param.shape) * math.ceil(tvm.DataType(str(param.dtype)).bits / 8)
+
+
+_key, _flop, _bytes = task_key, flop_of, bytes_of
