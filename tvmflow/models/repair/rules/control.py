@@ -44,7 +44,7 @@ def branch(node: Node) -> Rewritten:
 @rule("Loop", note=UNROLLED)
 def loop(node: Node) -> Rewritten:
     """If the condition depends on the data, all steps up to the trip count run, and late ones are ignored."""
-    (trips,) = node.ints(0) or [None]
+    trips = next(iter(node.ints(0)), None)
     true = node.builder.constant(True)
     going, carried = node.optional(1) or true, node.inputs[2:]
     if node.optional(1) is None and trips is not None:

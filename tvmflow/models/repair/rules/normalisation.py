@@ -96,4 +96,4 @@ def local_response(node: Node) -> Rewritten:
     x, size, spatial = node.x, node["size"], [0] * (node.x.rank - 2)
     squares = (x * x).pad([(size - 1) // 2, *spatial], [size // 2, *spatial])
     total = functools.reduce(Tensor.__add__, (squares.slice(1, i, i + x.shape[1]) for i in range(size)))
-    return x / (total * (node["alpha"] / size) + node["bias"]).op("Pow", x.like(node["beta"]))
+    return x / (total * float(node["alpha"] / size) + float(node["bias"])).op("Pow", x.like(node["beta"]))

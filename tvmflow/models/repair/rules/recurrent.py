@@ -100,7 +100,11 @@ def _run_direction(node: Node, x: Tensor, direction: int, activations: list[Acti
         x.like(0).expand([2 * gates]) if biases is None else biases.at(0, direction)
     ).parts(0, 2)
     cell = _Cell(
-        node, recurrence, recurrence_bias, peepholes and peepholes.at(0, direction).parts(0, 3), activations
+        node,
+        recurrence,
+        recurrence_bias,
+        peepholes.at(0, direction).parts(0, 3) if peepholes else None,
+        activations,
     )
     initial = [node.optional(index) for index in ((5, 6) if node.operator == "LSTM" else (5,))]
     state = [

@@ -21,11 +21,11 @@ class Window:
 
     @property
     def reach(self) -> Array:
-        return (self.kernel - 1) * self.dilations + 1
+        return np.asarray((self.kernel - 1) * self.dilations + 1)
 
     @property
     def steps(self) -> Array:
-        return (self.size + self.before + self.after - self.reach) // self.strides + 1
+        return np.asarray((self.size + self.before + self.after - self.reach) // self.strides + 1)
 
     @property
     def attributes(self) -> dict[str, list[int]]:
