@@ -104,9 +104,8 @@ def benchmark(model, options, folder):
     print("  ms:", ", ".join(f"{name} {1e3 * rounds.seconds(name):.2f}" for name in rounds.turns))
     for label, quartiles in ratios.items():
         print(f"  {label}: {spread(quartiles)}")
-    print(
-        f"  share of the measured peak of {peak:.0f} GFLOPS: {flop / rounds.seconds('tuned') / 1e9 / peak:.0%}"
-    )
+    gflops = flop / rounds.seconds("tuned") / 1e9
+    print(f"  share of the measured peak of {peak:.0f} GFLOPS: {gflops / peak:.0%}")
     print(f"  --trials 0 took {start.seconds:.0f} s; tuning took {tuned.seconds:.0f} s", end="")
     print(f" ({tuned.state.search_seconds:.0f} s of search, {tuned.state.valid_trials} valid trials)", end="")
     print(f" and {tuned.peak_bytes / 1e9:.2f} GB; {len(rounds)} rounds", flush=True)

@@ -40,6 +40,7 @@ class Core:
     element: Formula
     """Takes a position in the storage's order."""
     flop: int
+    filled_lanes: float | None = None
 
 
 class Kernel:

@@ -69,7 +69,9 @@ def convolution(kernel: Kernel, anchor: Anchor) -> Core:
         return te.sum(value * filters([channel, inner.var, *tap_values]), axis=[*taps, inner])
 
     core = kernel.inner_stage("core", shape, element)
-    return Core(storage, lambda place: core(*place), 2 * anchor.size * weights.size // anchor.shape[CHANNEL])
+    flop = 2 * anchor.size * weights.size // anchor.shape[CHANNEL]
+    filled = anchor.shape[storage.order[-1]] / max(storage.shape[-1], kernel.unit.lanes)
+    return Core(storage, lambda place: core(*place), flop, filled)
 
 
 def pool(kernel: Kernel, anchor: Anchor) -> Core:
