@@ -1,12 +1,13 @@
 """Small tools for TVM's scalar expressions."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
-Index = tirx.Expr | int
+Index: TypeAlias = tirx.Expr | int
 
 
 def index(value: Index) -> tirx.Expr:

@@ -139,7 +139,9 @@ def _mismatch(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str |
 
 def _bench(workload: Workload, environment: Environment) -> _Bench:
     key = workload.hash + environment.key
-    _benches[key] = _benches.pop(key, None) or _Bench(workload, environment)
+    if key not in _benches:
+        _benches[key] = _Bench(workload, environment)
+    _benches.move_to_end(key)
     while len(_benches) > 2 and sum(bench.bytes for bench in _benches.values()) > MOST_CACHED_BYTES:
         _benches.popitem(last=False)
     return _benches[key]

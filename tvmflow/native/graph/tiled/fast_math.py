@@ -5,6 +5,7 @@ docs/kernels.md gives their error bounds. NaN stays NaN.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import tvm
 import tvm_ffi
@@ -12,7 +13,7 @@ from tvm import tirx
 
 from tvmflow.native.expressions import is_branch
 
-Expr = tirx.Expr
+Expr: TypeAlias = tirx.Expr
 Bind = Callable[[Expr], Expr]
 
 _LOG2_E = 1 / math.log(2)

@@ -52,7 +52,8 @@ class _Parser:
         for block in main.body.blocks:
             for binding in block.bindings:
                 scope[binding.var] = self._value(binding.value, scope, module, origin)
-        return self._value(main.body.body, scope, module, origin)
+        result: Value = self._value(main.body.body, scope, module, origin)
+        return result
 
     def _value(
         self, expr: relax.Expr, scope: Mapping[relax.Var, Value], module: tvm.IRModule, origin: _Origin | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import tvm_ffi
 from tvm import relax, tirx
@@ -9,14 +10,14 @@ from tvm import relax, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import Task, Variant
 from tvmflow.native.graph.constants import Array
-from tvmflow.native.graph.stock import buffer_bytes
+from tvmflow.native.graph.stock import bytes_of
 from tvmflow.native.graph.tiled.naming import task_key
 from tvmflow.native.graph.tiled.nodes import Node
 from tvmflow.native.graph.tiled.storage import Storage
 from tvmflow.native.schedule.construct import knobs
 from tvmflow.native.workload import encode
 
-Argument = Node | relax.Expr | Callable[[], Array]
+Argument: TypeAlias = Node | relax.Expr | Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class TaskList:
             key=key,
             operators=tuple(part.operator for part in direct.covered) or ("copy",),
             flop=direct.flop,
-            bytes=sum(map(buffer_bytes, direct.function.params)),
+            bytes=sum(map(bytes_of, direct.function.params)),
             filled_lanes=direct.filled_lanes,
             variants=tuple(variants),
         )
