@@ -8,6 +8,7 @@ from tvmflow.errors import InputError, MachineError, TvmflowError
 
 if TYPE_CHECKING:
     from tvmflow.domain.summary import Summary
+    from tvmflow.workflows.autologging import autolog
     from tvmflow.workflows.compare import compare
     from tvmflow.workflows.loading import load_model
     from tvmflow.workflows.resume import resume
@@ -20,6 +21,7 @@ __all__ = [
     "MachineError",
     "Summary",
     "TvmflowError",
+    "autolog",
     "compare",
     "load_model",
     "log_model",
@@ -31,10 +33,11 @@ __all__ = [
 # Loaded on first use, since TVM and MLflow each take seconds to import.
 _MODULES = {
     "Summary": "domain.summary",
+    "autolog": "workflows.autologging",
+    "compare": "workflows.compare",
     "load_model": "workflows.loading",
     "log_model": "workflows.saving",
     "save_model": "workflows.saving",
-    "compare": "workflows.compare",
     "resume": "workflows.resume",
     "tune": "workflows.tune",
 }

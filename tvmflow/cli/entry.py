@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from tvmflow import __version__
-from tvmflow.cli import model_commands, run_commands, tune_commands
+from tvmflow.cli import import_commands, model_commands, run_commands, tune_commands
 from tvmflow.cli.signals import interruptible
 from tvmflow.config.secrets import redact
 from tvmflow.errors import INTERRUPTED, TvmflowError
@@ -27,7 +27,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
-    for commands in (tune_commands, run_commands, model_commands):
+    for commands in (tune_commands, run_commands, import_commands, model_commands):
         commands.register(app)
     return app
 

@@ -63,9 +63,9 @@ class LocalExecutor(Executor):
     def slots(self, lane: Lane) -> int:
         return self._slots[lane]
 
-    def warm_up(self, lane: Lane, count: int | None = None) -> None:
+    def warm_up(self, lane: Lane) -> None:
         """Start a lane's workers ahead of their jobs, without waiting for them."""
-        for index in range(self._slots[lane])[:count]:
+        for index in range(self._slots[lane]):
             self._prestart(Slot(lane, index))
 
     def submit(self, job: Job[Result]) -> Future[Result | Fault]:

@@ -45,6 +45,10 @@ class Preflight:
         findings = self.findings()
         if failed := [finding.detail for finding in findings if finding.status == "failed"]:
             raise MachineError("\n".join(failed))
+        # These start while the tasks are being extracted, which takes one core.
+        self.executor.warm_up(Lane.KERNEL)
+        if self.environment().device:
+            self.executor.warm_up(Lane.DEVICE)
         return [finding.detail for finding in findings if finding.status == "warning"]
 
 
