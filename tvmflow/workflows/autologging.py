@@ -19,16 +19,17 @@ from tvmflow.domain.model import ModelInfo
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
+from tvmflow.native.script.intrinsics import import_intrinsics
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve.diagnosis import headline
 from tvmflow.tracking import store, tags
 from tvmflow.tracking.projector import Projector
 from tvmflow.workflows.reported import SOURCE_TAG
+from tvmflow.workflows.script_runs import SOURCE
 from tvmflow.workflows.script_watch import Watch
 from tvmflow.workflows.tune import library_versions
 
 INTEGRATION = "tvmflow"
-SOURCE = "autolog"
 
 log = logging.getLogger("tvmflow")
 
@@ -53,6 +54,11 @@ def autolog(resolve: bool = False, disable: bool = False, silent: bool = False) 
             original(scheduler, **named)
             call.conclude()
 
+    def make_context(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        import_intrinsics()
+        original(*arguments, **keywords)
+
+    safe_patch(INTEGRATION, ms.TuneContext, "__init__", make_context)
     # Every way to tune ends here, the passes that call back from C++ included.
     safe_patch(INTEGRATION, ms.TaskScheduler, "tune", tune)
 
@@ -112,7 +118,7 @@ class _Call(ExitStack):
 
     @contextmanager
     def _run(self, model: ModelInfo) -> Iterator[tuple[str, bool]]:
-        """Give a run's id, and whether it was made here. A run holds one tuning; later ones are its children."""
+        """Give a run's id, and whether it is new. A run holds one tuning; later ones are its children."""
         active = mlflow.active_run()
         if active:
             with store.reaching_store() as client:

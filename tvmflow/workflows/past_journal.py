@@ -28,7 +28,7 @@ NO_CANDIDATE = (
 STARVED = (
     "The tuning ended before this task had a turn. Raise max_trials_global, or lower num_trials_per_iter."
 )
-UNTOLD = "It has no trial, and the files don't say why: either no candidate was valid, or the budget ran out first."
+UNTOLD = "It has no trial, and the files don't say why: no candidate was valid, or the budget ran out."
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ def notices_of(work: PastWork) -> Iterator[str]:
     for reason, amount in work.skipped.items():
         yield f"Skipped {count(amount, 'line')}: {reason}."
     if counted := sum(task.counted for task in work.tasks):
-        yield f"The log gives {count(counted, 'trial')} only by number, so they count as neither valid nor failed."
+        yield f"The log gives {count(counted, 'trial')} only by number: neither valid nor failed here."
     if len(work.tasks) > 1 and any(task.calls is None for task in work.tasks):
         yield "The files don't say how often the model calls each task. Where they don't, it counts once."
     if work.span is None:
         yield "The files have no time stamps, so how long the tuning took isn't known."
     if len(work.targets) > 1:
-        yield f"The log mixes {len(work.targets)} targets. Each has its own tasks, and the total spans them all."
+        yield f"The log mixes {len(work.targets)} targets. Each has its own tasks; the total spans them all."
 
 
 def _events(

@@ -22,6 +22,7 @@ from tvmflow.workflows.housekeeping import temporary_folder
 from tvmflow.workflows.new_folder import filling, require_unused
 from tvmflow.workflows.packing import Built, pack
 from tvmflow.workflows.promotion import Contest
+from tvmflow.workflows.script_runs import add_model, last_autologged
 
 log = logging.getLogger("tvmflow")
 
@@ -65,8 +66,9 @@ def log_model(
     registered_model_name: str | None = None,
     run_id: str | None = None,
 ) -> Registration:
-    """As `save_model`, but log the model to a run: `run_id`, else the active one, else a new one.
+    """As `save_model`, but log the model to a run.
 
+    That is `run_id`, else the active run, else the last run if `autolog` made it, else a new one.
     With `registered_model_name` it becomes a version of that name too, and bids for `champion`.
     """
     if not name or set(name) & set("/:.%\"'"):
@@ -86,7 +88,7 @@ def log_model(
         with reaching_store() as client:
             if run_id and get_run(client, run_id) is None:
                 raise InputError(f"The store has no run {run_id}. Check MLFLOW_TRACKING_URI.")
-            run_id = run_id or (mlflow.active_run() or mlflow.start_run()).info.run_id
+            run_id = run_id or (mlflow.active_run() or last_autologged() or mlflow.start_run()).info.run_id
             model_id = registry_upload.log(client, package, run_id, key, name)
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
             if registered_model_name:
@@ -94,6 +96,7 @@ def log_model(
                 duel = functools.partial(time_against, executor, compiled, given, provenance.environment)
                 version = registry_upload.register(client, provenance, model_id, key)
                 registration = Contest(version, duel).settle(client)
+    add_model(run_id, provenance, registration)
     _warn(provenance)
     return registration
 
