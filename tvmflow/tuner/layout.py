@@ -13,7 +13,9 @@ def other_layout(state: RunState) -> GraphPlan | None:
     graph = state.next_graph
     if graph is None or graph.lowering != ("tiled", "channels_last"):
         return None
-    if len(state.lowerings) > 1 or len(state.graph_attempts) > 1 or state.trials:
+    # The trials that a remedy needed were for a first schedule.
+    has_searched = any(task.search_trials and len(task.attempts) == 1 for task in state.tasks.values())
+    if len(state.lowerings) > 1 or len(state.graph_attempts) > 1 or has_searched:
         return None
     total = idle = 0.0
     for task in state.tasks.values():
