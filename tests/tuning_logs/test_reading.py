@@ -80,6 +80,12 @@ def test_autotvm_trials_keep_their_knobs_errors_and_mean_times(read):
     assert (work.source, work.tvm_version, sum(work.skipped.values())) == ("AutoTVM log", "0.19.0", 1)
 
 
+@pytest.mark.parametrize(("costs", "error"), [(["0.5"], "0"), ([float("nan")], 0), ([-1], 0), ([], 0)])
+def test_a_record_with_no_usable_time_is_skipped_and_not_taken_for_a_failure(read, costs, error):
+    work = read(samples.AUTOTVM + samples.json_lines([samples.autotvm_row(1, costs, error)]))
+    assert (len(work.tasks[0].trials), sum(work.skipped.values())) == (3, 1)
+
+
 def test_auto_scheduler_tasks_are_named_by_function_or_by_shapes(read):
     network = samples.auto_scheduler_row([0.5], key=("ab" * 16, [1, 56, 56, 64], [1, 28, 28, 8]))
     work = read(samples.AUTO_SCHEDULER + samples.json_lines([network]))

@@ -79,7 +79,7 @@ def _autotvm(row: dict[str, Any]) -> _Record:
     listing = "\n".join(f"# {json.dumps(knob)}: {value}" for knob, value in decisions.items())
     trial = _trial(row["result"], decisions, listing)
     version = row.get("tvm_version")
-    return _Record("AutoTVM log", str(target), str(name), arguments, trial, version and str(version))
+    return _Record("AutoTVM log", str(target).strip(), str(name), arguments, trial, version and str(version))
 
 
 def _auto_scheduler(row: dict[str, Any]) -> _Record:
@@ -94,7 +94,7 @@ def _auto_scheduler(row: dict[str, Any]) -> _Record:
 def _trial(result: Sequence[Any], decisions: Decisions, listing: str) -> PastTrial:
     times, error_number, _, stamp = result
     time = float(stamp) if 0 < float(stamp) < math.inf else None
-    if error_number == 0 and (seconds := mean_seconds(times)) < FAILED_SECONDS:
+    if int(error_number) == 0 and (seconds := mean_seconds(times)) < FAILED_SECONDS:
         return PastTrial(seconds or None, decisions=decisions, listing=listing, time=time)
     kind, step, meaning = ERRORS.get(int(error_number), UNKNOWN_ERROR)
     error = f"Error number {int(error_number)}: {meaning}. The log keeps no message."

@@ -95,7 +95,7 @@ class _Call(ExitStack):
         with self._guarded("The failed tasks weren't all diagnosed"):
             for task in self._watch.conclude(self._resolve) if self._watch else ():
                 failure = task.attempts[-1].failure
-                advice = "" if self._resolve else " tvmflow.autolog(resolve=True) retries such tasks."
+                advice = "" if self._resolve else "\ntvmflow.autolog(resolve=True) retries such tasks."
                 self._warn(f"{task.task.key} has no valid record. {failure.cause if failure else ''}{advice}")
 
     def _add(self, index: int, outcomes: Iterator[Outcome]) -> None:

@@ -11,7 +11,7 @@ from tvmflow.domain.task import Task, Variant
 from tvmflow.errors import InputError
 from tvmflow.native import dispatch
 from tvmflow.native.graph.lone_kernel import wrap_kernel
-from tvmflow.native.graph.stock import VARIANT, _bytes, _flop, _key
+from tvmflow.native.graph.stock import VARIANT, bytes_of, flop_of, task_key
 from tvmflow.native.workload import decode, encode, replay
 
 OPERATOR_OF_KERNEL = {
@@ -35,11 +35,11 @@ def task_of(module: tvm.IRModule, name: str | None, calls: int = 1) -> Task:
             operators, keyed = (lone.kernel,), lone.module[lone.kernel]
             digest = digest if name is None else encode(keyed).hash
     return Task(
-        key=_key(operators, keyed, digest),
+        key=task_key(operators, keyed, digest),
         operators=operators,
         calls=calls,
-        flop=_flop(func),
-        bytes=sum(map(_bytes, func.params)),
+        flop=flop_of(func),
+        bytes=sum(map(bytes_of, func.params)),
         variants=(Variant(name=VARIANT, workloads=(workload,)),),
     )
 
