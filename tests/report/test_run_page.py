@@ -93,6 +93,25 @@ def test_advice_on_more_search_follows_the_curve():
     assert "should pay" in advice_on(story)
 
 
+def test_timing_a_holder_again_is_no_gain():
+    story = [
+        event.model_copy(update={"wins": False, "holder_seconds": event.holder_seconds / 2})
+        if isinstance(event, events.TrialPassed) and event.holder_seconds
+        else event
+        for event in STORY
+    ]
+    assert all(row.first_latency_ms == row.latency_ms for row in tables.task_rows(history_of(story).state))
+    assert "unlikely to pay. Search cut the kernels' time by 0.0%" in advice_on(story)
+
+
+def test_trials_that_were_only_counted_belong_to_their_task():
+    first_schedules = list(SyntheticRun(tasks=1, trials=0).story("0"))
+    folded = history_of([*first_schedules, events.TrialsCounted(task=STORY[5].task, count=64)])
+    rows = tables.task_rows(folded.state)
+    assert rows[0].trials == folded.state.trials == 64
+    assert "Trials by outcome" not in [chart.title for chart in run_charts(folded, rows)]
+
+
 def test_noise_is_mentioned_only_when_timings_scatter():
     assert "quieter machine" in advice_on(SyntheticRun(trials=200, noise=0.5).story("0"))
     assert "quieter machine" not in advice_on(SyntheticRun(trials=200, noise=0.01).story("0"))

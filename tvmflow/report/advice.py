@@ -3,6 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
+from tvmflow.domain.candidate import Origin
+from tvmflow.journal.events import TrialPassed
+from tvmflow.journal.task_state import TaskState
 from tvmflow.report import tables, text, verdict
 from tvmflow.report.history import History
 from tvmflow.report.tables import TaskRow
@@ -41,23 +44,23 @@ def _correctness(history: History, rows: list[TaskRow]) -> Iterator[str]:
 
 
 def _more_search(history: History, rows: list[TaskRow]) -> Iterator[str]:
-    state, curve = history.state, history.estimated_ms
-    if not curve or state.end is None:
+    state = history.state
+    kernels = state.estimated_seconds
+    if not (kernels and state.start and state.end) or state.counted_trials:
         return
-    more = (
-        f"`tvmflow resume {state.start.run_id[:8]} --time 10m`"
-        if state.start and state.library
-        else "more trials"
-    )
+    resumable = "source" not in state.start.settings
+    more = f"`tvmflow resume {state.start.run_id[:8]} --time 10m`" if resumable else "more trials"
     if state.trials == 0:
-        yield f"These are first schedules, with no search. To search from them: {more}."
+        yield f"These are first schedules, with no search. To search from them, try {more}."
         return
-    started = [point for point in curve if point.trials == 0] or curve[:1]
-    earlier = [point for point in curve if point.trials <= 2 * state.trials // 3] or curve[:1]
-    gain, late_gain = (1 - curve[-1].value / points[-1].value for points in (started, earlier))
+    gain, late_gain = (
+        1
+        - kernels / sum(_seconds_without_wins(task, after) * task.task.calls for task in state.tasks.values())
+        for after in (0, 2 * state.trials // 3)
+    )
     story = (
-        f"The kernels' time fell by {text.percent(max(0, gain))} during search, "
-        f"and by {text.percent(max(0, late_gain))} in the last third of the trials."
+        f"Search cut the kernels' time by {text.percent(max(0, gain))}: "
+        f"by {text.percent(max(0, late_gain))} in the last third of its trials."
     )
     unsearched = [row for row in rows if row.trials == 0]
     if (share := _share(unsearched)) >= NOTABLE_SHARE:
@@ -70,6 +73,22 @@ def _more_search(history: History, rows: list[TaskRow]) -> Iterator[str]:
         yield f"More search is unlikely to pay. {story}"
     if _setting(history, "space") == "stock" and state.timing and (state.timing.speedup or 1) < 1:
         yield f"TVM's stock space is behind {verdict.reference_name(state)} here. Try `--space auto`."
+
+
+def _seconds_without_wins(task: TaskState, after_trial: int) -> float:
+    """Undo later wins by their measured ratios. The curve won't do: it also falls when a holder is retimed."""
+    total = 0.0
+    for best in task.chosen:
+        seconds, previous = best.seconds or 0.0, None
+        for row in task.trials if best.trial.candidate.origin is Origin.SEARCH else ():
+            trial = row.trial
+            rival = len(task.chosen) == 1 or trial.workload == best.trial.workload
+            if rival and isinstance(trial, TrialPassed) and trial.wins and trial.leads and trial.seconds:
+                if row.number > after_trial:
+                    seconds *= (trial.holder_seconds or previous or trial.seconds) / trial.seconds
+                previous = trial.seconds
+        total += seconds
+    return total
 
 
 def _headroom(history: History, rows: list[TaskRow]) -> Iterator[str]:

@@ -165,7 +165,7 @@ def _roofline(state: RunState, rows: list[TaskRow]) -> Chart | None:
 
 
 def _trial_outcomes(state: RunState) -> Chart | None:
-    if not state.trials:
+    if state.trials == state.counted_trials:
         return None
     width = math.ceil(state.trials / TRIAL_BINS)
     bins: dict[str, Counter[int]] = defaultdict(Counter)

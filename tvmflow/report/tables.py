@@ -195,7 +195,7 @@ def _task_row(task: TaskState, state: RunState, model_seconds: float | None) -> 
     profiled = state.profile.get(task.task.key)
     trials = search_trials(task)
     first = _first_schedules(task)
-    first_times = [trial.seconds for trial in first]
+    first_times = [_fastest_timing(trial, task) for trial in first]
     return TaskRow(
         task=task.task.key,
         status=task.status.value,
@@ -210,7 +210,7 @@ def _task_row(task: TaskState, state: RunState, model_seconds: float | None) -> 
         first_latency_ms=milliseconds(sum(filter(None, first_times)) if first and all(first_times) else None),
         best_schedule=_origins([best.trial for best in task.chosen]),
         variant=task.variant,
-        trials=len(trials),
+        trials=len(trials) + task.counted_trials,
         failed_trials=sum(isinstance(row.trial, TrialFailed) for row in trials),
         retries=len(task.attempts) - 1,
         noise=_noise(task),
@@ -244,6 +244,25 @@ def _first_schedules(task: TaskState) -> list[TrialPassed]:
     return first
 
 
+def _fastest_timing(holder: TrialPassed, task: TaskState) -> float | None:
+    """Like the best schedule's time, so that a task that kept its first schedule shows no gain."""
+    fastest, holding = holder.seconds, False
+    alone = _is_whole(holder.variant, task)
+    for row in task.trials:
+        trial = row.trial
+        if (
+            holding
+            and fastest
+            and isinstance(trial, TrialPassed)
+            and (alone or trial.workload == holder.workload)
+        ):
+            fastest = min(fastest, trial.holder_seconds or fastest)
+            if trial.wins and trial.leads:
+                break
+        holding = holding or trial is holder
+    return fastest
+
+
 def _noise(task: TaskState) -> float | None:
     """Each trial times the holder again, so successive timings of one holder show the machine's scatter."""
     previous: dict[str, float] = {}
@@ -268,8 +287,12 @@ def _roofline_share(task: TaskState, state: RunState) -> float | None:
     return max(arithmetic, memory) / 1e9 / task.seconds
 
 
+def _is_whole(variant: str, task: TaskState) -> bool:
+    return any(each.name == variant and len(each.workloads) == 1 for each in task.task.variants)
+
+
 def _gflops(task: TaskState, row: TrialRow) -> float | None:
     """A part of a split task does an unknown share of its work, so it gets none."""
     seconds = seconds_of(row)
-    whole = any(v.name == row.trial.variant and len(v.workloads) == 1 for v in task.task.variants)
+    whole = _is_whole(row.trial.variant, task)
     return task.task.flop / seconds / 1e9 if whole and seconds and task.task.flop else None

@@ -45,7 +45,7 @@ def situation(state: RunState) -> str | None:
     """Say why the run isn't simply done, and what continues it."""
     if state.end is None:
         return f"In progress: {state.stage}." if state.stage else None
-    if ending(state) == "interrupted" and state.start:
+    if ending(state) == "interrupted" and state.start and "source" not in state.start.settings:
         return f"Interrupted. Continue it with: tvmflow resume {state.start.run_id}"
     if ending(state) == "failed":
         return f"Failed with exit status {state.end.exit_status}. {state.end.message or ''}".rstrip()
