@@ -95,4 +95,5 @@ def _is_fixed(extent: object) -> bool:
 
 def _bytes(buffer: tirx.Var) -> int:
     dtype = tvm.DataType(str(buffer.dtype))
-    return math.prod(int(n) for n in buffer.shape if _is_fixed(n)) * math.ceil(dtype.bits * dtype.lanes / 8)
+    elements: int = math.prod(int(n) for n in buffer.shape if _is_fixed(n))
+    return elements * ((int(dtype.bits) * int(dtype.lanes) + 7) // 8)

@@ -104,6 +104,3 @@ def _specs(buffers: list[tirx.Var]) -> tuple[TensorSpec, ...]:
             name = f"{buffer.name}_{len(specs)}" if name == buffer.name else f"{name}_"
         specs[name] = TensorSpec(name=name, shape=tuple(map(int, buffer.shape)), dtype=str(buffer.dtype))
     return tuple(specs.values())
-
-
-_name = name_of

@@ -108,7 +108,7 @@ class _Numbering:
         if isinstance(value, relax.TupleGetItem):
             whole = self._value(value.tuple_value, scope)
             if whole in self._fields:
-                return self._fields[whole][value.index]
+                return self._fields[whole][int(value.index)]
             return self._number(("item", whole, value.index))
         if name := kernel_name(value):
             return self._number((name, self._value(value.args[1], scope)))

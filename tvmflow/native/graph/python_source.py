@@ -100,7 +100,9 @@ def _with_placeholders(tensors: list[te.Tensor]) -> list[te.Tensor]:
 
 
 def _entry(module: tvm.IRModule, kind: type) -> tuple[str, Any]:
-    functions = {str(var.name_hint): f for var, f in module.functions_items() if isinstance(f, kind)}
+    functions: dict[str, Any] = {
+        str(var.name_hint): f for var, f in module.functions_items() if isinstance(f, kind)
+    }
     public = [name for name, function in functions.items() if "global_symbol" in function.attrs]
     names = ["main"] if "main" in functions else public or list(functions)
     if len(names) != 1:

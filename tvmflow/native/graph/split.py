@@ -9,7 +9,7 @@ from tvm import relax, s_tir, tirx
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import SplitWorkload
-from tvmflow.domain.task import Variant
+from tvmflow.domain.task import Variant, Workload
 from tvmflow.native.graph.calls import kernel_name, kernels
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.stock import tunable
@@ -43,7 +43,7 @@ def split_variant(variant: Variant, environment: Environment) -> Variant | None:
     pieces = [[part.func for part in parts_of(func)] or [func] for func in whole]
     if all(len(funcs) == 1 for funcs in pieces):
         return None
-    workloads = {}
+    workloads: dict[str, Workload] = {}
     for func in (func for funcs in pieces for func in funcs):
         workload = tunable(func, environment)
         workloads.setdefault(workload.hash, workload)

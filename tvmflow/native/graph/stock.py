@@ -57,7 +57,8 @@ def find_tasks(
         workloads.setdefault(workload.hash, workload)
         alike.setdefault(workload.hash, []).append(name)
 
-    tasks, task_of_kernel = [], {}
+    tasks = []
+    task_of_kernel: dict[str, str] = {}
     for digest, names in alike.items():
         func = functions[names[0]]
         sites = [site for name in names for site in sources.get(name, ())]
@@ -106,7 +107,4 @@ def flop_of(func: tirx.PrimFunc) -> int | None:
 
 
 def bytes_of(param: tirx.Var) -> int:
-    return math.prod(int(n) for n in param.shape) * math.ceil(tvm.DataType(str(param.dtype)).bits / 8)
-
-
-_key, _flop, _bytes = task_key, flop_of, bytes_of
+    return math.prod(int(n) for n in param.shape) * ((int(tvm.DataType(str(param.dtype)).bits) + 7) // 8)
