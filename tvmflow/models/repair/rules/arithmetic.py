@@ -1,6 +1,7 @@
 """Element-wise operators and reductions."""
 
 import functools
+import math
 
 import numpy as np
 from onnx import helper
@@ -118,7 +119,7 @@ def gelu(node: Node) -> Rewritten:
     if node["approximate"] != "tanh":
         return None
     x = node.x
-    return x * (x * (x * x * 0.044715 + 1) * (8 / np.pi) ** 0.5).op("Sigmoid")
+    return x * (x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)).op("Sigmoid")
 
 
 @rule("PRelu", note=None)

@@ -24,7 +24,7 @@ def gelu(node: Node) -> Rewritten:
 
 @rule("com.microsoft.QuickGelu", note=NOTE)
 def quick_gelu(node: Node) -> Rewritten:
-    return node.x * (node.x * node.get("alpha", 1.702)).op("Sigmoid")
+    return node.x * (node.x * float(node.get("alpha", 1.702))).op("Sigmoid")
 
 
 @rule("com.microsoft.FusedMatMul", note=NOTE)
@@ -32,8 +32,8 @@ def fused_product(node: Node) -> Rewritten:
     if node["transBatchA"] or node["transBatchB"]:
         raise Refusal(UNUSUAL)
     a, b = node.tensors
-    return ((a.transposed if node["transA"] else a) @ (b.transposed if node["transB"] else b)) * node.get(
-        "alpha", 1
+    return ((a.transposed if node["transA"] else a) @ (b.transposed if node["transB"] else b)) * float(
+        node.get("alpha", 1)
     )
 
 
@@ -67,7 +67,7 @@ def attention(node: Node) -> Rewritten:
     sizes = node["qkv_hidden_sizes"] or [packed.shape[2] // 3] * 3
     parts = node.builder.apply_all("Split", 3, packed, sizes, axis=2)
     query, key, value = (part.reshape(batch, length, heads, -1).transpose(0, 2, 1, 3) for part in parts)
-    scores = (query @ key.transposed) * (node["scale"] or query.shape[3] ** -0.5)
+    scores = (query @ key.transposed) * float(node["scale"] or query.shape[3] ** -0.5)
     scores = _plus(scores, node.optional(5))
     if mask is not None:
         if mask.shape == (batch,):
@@ -75,7 +75,7 @@ def attention(node: Node) -> Rewritten:
         if mask.shape not in ((batch, length), (batch, length, length)):
             raise Refusal(UNUSUAL)
         hidden = mask.reshape(batch, 1, -1, length) < 1
-        scores = scores + hidden.cast(scores.dtype) * node.get("mask_filter_value", -10000.0)
+        scores = scores + hidden.cast(scores.dtype) * float(node.get("mask_filter_value", -10000))
     if node["unidirectional"]:
         scores = scores.where(np.tri(length, dtype=bool), np.finfo(np.float32).min)
     return (scores.op("Softmax", axis=-1) @ value).transpose(0, 2, 1, 3).reshape(batch, length, -1)
