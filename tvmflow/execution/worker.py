@@ -36,7 +36,7 @@ _PROGRAM = (
 class Worker:
     def __init__(self, handler: str, preload: Sequence[str], variables: Mapping[str, str]) -> None:
         """Start a fresh interpreter without waiting for it. On Linux it ends with the calling thread."""
-        path = [str(Path(entry).absolute()) for entry in (*sys.path, Path(tvmflow.__file__).parents[1])]
+        path = [str(Path(entry).absolute()) for entry in (*sys.path, str(Path(tvmflow.__file__).parents[1]))]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _PROGRAM, json.dumps([path, handler, list(preload)])],
             stdin=subprocess.PIPE,
