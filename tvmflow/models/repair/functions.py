@@ -6,7 +6,6 @@ import onnx
 
 from tvmflow.models.repair.node import Node
 
-
 Schema = Any
 """ONNX's type stubs leave out what a schema says of its function."""
 

@@ -11,7 +11,7 @@ NOTE = "Rewrote {nodes} as plain arithmetic: the values stay quantised, at float
 
 
 def _spread(node: Node, parameter: Tensor) -> Tensor:
-    """Shape a scale or a zero point to broadcast: it is for the whole tensor, for each slice or each block."""
+    """Shape a scale or a zero point to broadcast: it is for the tensor, each slice or each block."""
     if parameter.size == 1:
         return parameter.reshape()
     axis = node.x.axis(node.get("axis", 1))
