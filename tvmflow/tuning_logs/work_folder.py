@@ -51,7 +51,7 @@ def absorb(work: PastWork, stored: PastTask, script: str | None) -> None:
             task for task in logged if math.isclose(task.best_seconds or 0, best, abs_tol=LOGGED_SECONDS)
         ]
         alike = alike if len(alike) == 1 else []
-    if not alike and len(logged) == 1 and len(work.tasks) == 2:
+    if not alike and len(logged) == 1 and len(work.tasks) == 2 and not (script and logged[0].script):
         alike = logged
     if not alike:
         return
