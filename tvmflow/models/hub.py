@@ -48,8 +48,8 @@ def _download(repo: str, revision: str | None, file: str) -> Path:
         }
         if statuses & {401, 403, 404}:
             raise InputError(
-                f"The hub has no repository {repo}, or none that you may read. Check the name; "
-                "for a private or gated one, run `hf auth login`."
+                f"The hub has no {file} in {repo}, or none that you may read. Check both names; "
+                "for a private or gated repository, run `hf auth login`."
             ) from error
         raise MachineError(
             f"Can't download {file} from {repo} ({type(error).__name__}). "
