@@ -134,7 +134,7 @@ def test_a_given_schedule_that_gives_wrong_values_is_replaced(tmp_path):
             return schedule
         """,
     )
-    state = tune(tmp_path / "run", Immediate(handle), files, environment_of(), trials=0)
+    state = tune(tmp_path / "run", Immediate(handle), files, environment_of(threads=1), trials=0)
 
     (task,) = state.tasks.values()
     assert (story(task.attempts), task.status) == (["wrong_result", "replace_given_schedule"], "resolved")
@@ -181,7 +181,9 @@ def test_a_strategy_that_raises_costs_no_task(tmp_path):
         """)
     )
     files, options = onnx_files(tmp_path, TWO_RELUS), {"space": "stock", "strategy": f"{strategy}:Faulty"}
-    state = tune(tmp_path / "run", Immediate(handle), files, environment_of(), **options, **NO_SEARCH)
+    state = tune(
+        tmp_path / "run", Immediate(handle), files, environment_of(threads=1), **options, **NO_SEARCH
+    )
 
     assert [story(task.attempts) for task in state.tasks.values()] == [
         ["search_exception", "sample_at_random"]
@@ -200,7 +202,7 @@ def test_a_task_that_the_budget_never_reaches_is_starved(tmp_path):
 
 
 def test_a_scratch_folder_that_cannot_be_made_is_replaced_or_stops_the_run(tmp_path):
-    files, environment = onnx_files(tmp_path, TWO_RELUS), environment_of()
+    files, environment = onnx_files(tmp_path, TWO_RELUS), environment_of(threads=1)
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / "scratch").write_text("A file is in the way.")
     with pytest.raises(MachineError, match="scratch"):
@@ -218,7 +220,9 @@ def test_a_linker_that_fails_on_the_model_leaves_an_archive(tmp_path):
         return handle(job)
 
     files = onnx_files(tmp_path, TWO_RELUS)
-    state = tune(tmp_path / "run", Immediate(with_damaged_object), files, environment_of(), measure="none")
+    state = tune(
+        tmp_path / "run", Immediate(with_damaged_object), files, environment_of(threads=1), measure="none"
+    )
 
     assert story(state.graph_attempts) == ["export", "export_archive"]
     assert (tmp_path / "run" / "compiled" / "model.tar").is_file()
@@ -237,7 +241,9 @@ def test_a_failed_graph_stage_repeats_no_recorded_trial(tmp_path):
         return handle(job)
 
     files = onnx_files(tmp_path, TWO_RELUS)
-    state = tune(tmp_path / "run", Immediate(without_channels_last), files, environment_of(), trials=0)
+    state = tune(
+        tmp_path / "run", Immediate(without_channels_last), files, environment_of(threads=1), trials=0
+    )
 
     assert story(state.graph_attempts) == ["graph_stage", "keep_model_layout"]
     assert state.verification.passed and len(built) == len(set(built)) == 2
@@ -248,12 +254,13 @@ def test_a_wrong_import_stops_the_run_at_the_node(tmp_path):
     files = onnx_files(
         tmp_path,
         """
-        net (float[1,1,5,5] x) => (float[1,1,7,7] y) <float[4] scales = {1, 1, 1.5, 1.5}> {
+        net (float[1,1,5,5] x) => (float[1,1,7,7] y)
+        <float[4] scales = {1, 1, 1.5, 1.5}, float[1,1,5,5] positive> {
             [first] positive = Relu(x)
             [enlarge] y = Resize<mode = "linear">(positive, "", scales)
         }""",
     )
-    state = tune(tmp_path / "run", Immediate(handle), files, environment_of())
+    state = tune(tmp_path / "run", Immediate(handle), files, environment_of(threads=1))
 
     assert story(state.graph_attempts) == ["wrong_result"] and state.trials == 0
     assert "'enlarge' (Resize)" in problem(state, settings_of())
