@@ -15,12 +15,12 @@ LARGEST_DIFFERENCE = 1e-4
 
 def tokenize(sentences, length):
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(length=length)
-    encoded = tokenizer.encode_batch(sentences)
+    tokenizer.truncation = Truncation(max_length=length)
+    tokenizer.padding = Padding(length=length)
+    encoded = list(map(tokenizer.compile().encode, sentences))
     return {
         "input_ids": np.array([one.ids for one in encoded], np.int64),
         "attention_mask": np.array([one.attention_mask for one in encoded], np.int64),
