@@ -66,12 +66,12 @@ def test_a_users_run_and_callbacks_stay_theirs_and_a_later_error_reaches_the_scr
         def apply(self, scheduler, index, candidates, builds, runs):
             batches.append(len(candidates))
             if len(batches) == 2:
-                raise ZeroDivisionError("the script's own")
+                raise RuntimeError("the script's own")
 
     autolog()
     with mlflow.start_run() as run:
         tune([64], 2, measure_callbacks=[Counting()], runner=StandInRunner(failing={1}))
-        with pytest.raises(ZeroDivisionError, match="the script's own"):
+        with pytest.raises(RuntimeError, match="the script's own"):
             tune([64], 2, measure_callbacks=[Counting()])
         assert mlflow.active_run().info.run_id == run.info.run_id
         assert client.get_run(run.info.run_id).info.status == "RUNNING"

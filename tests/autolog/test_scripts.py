@@ -57,7 +57,7 @@ def test_a_task_without_candidates_is_logged_resolved_and_imported(tmp_path, sto
     assert "plain tir_sigmoid\n" in ran.stderr
     assert "resolved fused_reshape_split tir_sigmoid\n" in ran.stderr
     ids = {run.data.params.get("resolve"): run.info.run_id for run in site.runs()}
-    plain, resolved = state_of(site, ids["False"]), state_of(site, ids["True"])
+    plain, resolved = state_of(site, ids["false"]), state_of(site, ids["true"])
     (key,) = (key for key in plain.tasks if key.startswith("reshape_split-"))
     failure = plain.tasks[key].attempts[0].failure
     assert (plain.tasks[key].status, plain.valid_trials, plain.failed_trials) == ("unresolved", 2, 1)

@@ -110,7 +110,7 @@ class _Call(ExitStack):
             folder = RunFolder.of(run_id)
             journal = self.enter_context(Journal(folder.journal))
             projector = Projector(run_id, folder, owns_run)
-            self.callback(lambda: projector.problem and self._warn(projector.problem))
+            self.callback(lambda: self._warn(projector.problem) if projector.problem else None)
             self.enter_context(projector)
             return journal
         temporary = self.enter_context(tempfile.TemporaryDirectory(prefix="tvmflow-"))
