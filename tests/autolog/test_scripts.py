@@ -45,7 +45,7 @@ def test_the_tutorials_script_gives_a_run_a_right_model_and_records_to_reuse(tmp
     site.client.delete_run(run.info.run_id)  # So that only the import can supply the record.
     imported = state_of(site, site.summary("import", "tuning_logs")["run_id"])
     assert counts(imported) == counts(tracked)
-    tuned = site.summary("tune", "my net.onnx", "--space", "stock", "--reuse", "--trials", "0")
+    tuned = site.summary("tune", "my net.onnx", "--space", "stock", "--reuse", "--trials", "1")
     (key,) = tracked.tasks
     reused = [row.trial for row in state_of(site, tuned["run_id"]).tasks[key].trials]
     assert "trial_passed" in [trial.type for trial in reused if trial.candidate.origin == "reused"]
