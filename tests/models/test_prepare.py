@@ -55,6 +55,17 @@ def test_an_operator_too_new_for_the_reference_is_noted(tmp_path):
     assert "runs the repaired model as the reference" in loaded.notices[-1]
 
 
+def test_running_totals_take_few_steps(tmp_path):
+    graph = """(float[100,2] x) => (float[] sums, float[] products) {
+        sums = LogCumSumExp(x)
+        products = CumProd <reverse=1> (x, axis) }"""
+    loaded = load(parse(graph, 29, axis=np.int64(0)), tmp_path)
+    x = loaded.samples["x"]
+    expected = [np.logaddexp.accumulate(x), np.cumprod(x[::-1], axis=0)[::-1]]
+    assert_same(run(loaded.prepared, loaded.samples), expected)
+    assert operators(loaded.prepared).count("Exp") == 7
+
+
 @pytest.mark.parametrize(("target", "casts"), [("native", 2), ("nvidia/jetson-orin-nano", 0)])
 def test_float16_is_widened_once_and_only_for_cpus(tmp_path, target, casts):
     graph = "(float16[4,4] x) => (float16[4,4] y) { a = MatMul(x, x) b = Relu(a) y = Softmax(b) }"

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from onnx import helper
@@ -9,7 +10,7 @@ from onnx import helper
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.operators import check_computable
 from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
-from tvmflow.models.repair.tensor import Refusal, Tensor, concat
+from tvmflow.models.repair.tensor import Refusal, Tensor
 
 
 @rule("Cast", note=None)
@@ -167,22 +168,37 @@ def log_sum_exp(node: Node) -> Rewritten:
     return (total.op("Log") + peak.reshape(*total.shape)).cast(node.x.dtype)
 
 
+def _shifted(x: Tensor, axis: int, distance: int, neutral: float) -> Tensor:
+    """Move the values along an axis, backwards if the distance is negative."""
+    rest = [0] * (x.rank - axis - 1)
+    return x.pad([distance, *rest], [-distance, *rest], neutral)
+
+
+def _running(
+    x: Tensor, axis: int, direction: int, combine: Callable[[Tensor, Tensor], Tensor], neutral: float
+) -> Tensor:
+    """In a logarithmic number of steps, each of which doubles how far back the results reach."""
+    for step in range((x.shape[axis] - 1).bit_length()):
+        x = combine(x, _shifted(x, axis, direction * 2**step, neutral))
+    return x
+
+
 @rule("CumProd", note=LACKING)
 def cumulative_product(node: Node) -> Rewritten:
-    """In a logarithmic number of steps, each of which doubles how far back the products reach."""
-    x, axis = node.x, node.x.axis(node.ints(1)[0])
-    length = x.shape[axis]
+    axis, direction = node.x.axis(node.ints(1)[0]), -1 if node["reverse"] else 1
+    x = _shifted(node.x, axis, direction, 1) if node["exclusive"] else node.x
+    return _running(x, axis, direction, Tensor.__mul__, 1)
 
-    def shifted(values: Tensor, distance: int) -> Tensor:
-        ones = values.like(1).expand((*x.shape[:axis], distance, *x.shape[axis + 1 :]))
-        if node["reverse"]:
-            return concat([values.slice(axis, distance, length), ones], axis)
-        return concat([ones, values.slice(axis, 0, length - distance)], axis)
 
-    result = shifted(x, 1) if node["exclusive"] else x
-    for step in range((length - 1).bit_length()):
-        result = result * shifted(result, 2**step)
-    return result
+@rule("LogCumSumExp", note=LACKING)
+def cumulative_log_sum_exp(node: Node) -> Rewritten:
+    """ONNX's own definition takes a step for each element."""
+
+    def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+        gap = (a - b).op("Abs").replace(a.equals(b), 0)  # Equal infinities differ by NaN.
+        return a.op("Max", b) + (-gap).op("Exp").op("Log1p")
+
+    return _running(node.x, node.x.axis(node["axis"]), 1, log_add_exp, -np.inf)
 
 
 @rule("TopK", note=None)
