@@ -14,7 +14,7 @@ from tvm import relax
 from tvmflow.native.graph.calls import bindings, kernel_name
 
 FILE = "weights.npz"
-MOST_EMBEDDED_BYTES = 32 * 2**20
+MOST_EMBEDDED_BYTES = 2 * 2**20
 LEAST_DETACHED_BYTES = 4096
 STORABLE = {"float16", "float32", "float64", "int8", "uint8", "int32", "int64"}
 
