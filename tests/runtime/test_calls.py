@@ -171,6 +171,7 @@ def test_a_process_keeps_its_cores_can_fork_and_never_loads_the_compiler(sharing
     )
     script = textwrap.dedent(f"""
         import os, signal, sys, numpy, tvm_ffi
+        os.environ["TVM_THREAD_POOL_SPIN_COUNT"] = "100"  # Exit waits for the spin, long on a busy machine.
         from tvmflow import runtime
         before = os.sched_getaffinity(0)
         x = numpy.ones({LARGE}, "float32")
