@@ -79,10 +79,16 @@ print("It runs, and agrees with the unscheduled kernel.")
 """
 
 _SEARCH = """
-faulthandler.dump_traceback_later(SECONDS, exit=True)
+kind = "llvm" if target.kind.name == "llvm" else "cuda"
+space = ms.space_generator.PostOrderApply(
+    sch_rules=ms.ScheduleRule.create(kind),
+    postprocs=ms.Postproc.create(kind),
+    mutator_probs=ms.Mutator.create(kind),
+)
 file, _, name = STRATEGY.rpartition(":")
 strategy = runpy.run_path(file)[name]() if file else name
-context = ms.TuneContext(module, target=target, space_generator="post-order-apply", search_strategy=strategy)
+context = ms.TuneContext(module, target=target, space_generator=space, search_strategy=strategy)
+faulthandler.dump_traceback_later(SECONDS, exit=True)
 context.pre_tuning(
     max_trials=4,
     num_trials_per_iter=4,
