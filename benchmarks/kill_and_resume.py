@@ -93,7 +93,8 @@ class Ordeal:
         trials = [
             (event.task, event.workload, event.candidate.model_dump_json(exclude={"trace"}))
             for event in happenings
-            if isinstance(event, events.Trial) and event.candidate.origin is Origin.SEARCH
+            if isinstance(event, events.TrialPassed | events.TrialFailed)
+            and event.candidate.origin is Origin.SEARCH
         ]
         self.check(summary["verified"], "the model isn't verified")
         self.check(

@@ -29,7 +29,8 @@ def trials(happenings):
     return [
         (event.workload, event.candidate.model_dump_json(exclude={"trace"}))
         for event in happenings
-        if isinstance(event, events.Trial) and event.candidate.origin is Origin.SEARCH
+        if isinstance(event, events.TrialPassed | events.TrialFailed)
+        and event.candidate.origin is Origin.SEARCH
     ]
 
 
