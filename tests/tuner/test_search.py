@@ -202,6 +202,13 @@ class TestEarlierRecords:
         machine = Machine({"a": 1e-3}, variants={"other": factor})
         assert machine.tune(tmp_path, elsewhere, trials=0, earlier=records).tasks["a"].status == status
 
+    def test_one_of_another_environment_saves_a_task_from_starving(self, tmp_path):
+        records = best_records(Machine({"a": 1e-3}).tune(tmp_path / "stock", space="stock", trials=2))
+        elsewhere = ENVIRONMENT.model_copy(update={"threads": 8})
+        machine = Machine({"a": 1e-3, "b": 1e-3})
+        state = machine.tune(tmp_path, elsewhere, space="stock", trials=0, earlier=records)
+        assert (state.tasks["a"].status, state.tasks["b"].status) == ("reused", "fallback")
+
     def test_pinned_ones_are_taken_however_slow_and_not_searched(self, tmp_path, records):
         elsewhere = ENVIRONMENT.model_copy(update={"threads": 8})
         state = Machine({"a": 1e-3}, variants={"other": 5.0}).tune(

@@ -78,12 +78,14 @@ class FirstSchedules:
         if is_first and not is_given and (standing := self.earlier.standing(task, self.recovery)):
             batch.offers += standing
             return
+        contenders = self.earlier.contenders(task) if is_first and run.measures else []
         for workload in lacking:
             if candidate := self._ready_made(task, workload):
                 batch.offers.append(Offer(task, variant.name, workload, candidate))
             elif not run.can_search(task):
-                self.recovery.fail(task, self._starvation(task))
-                return
+                if not contenders:
+                    self.recovery.fail(task, self._starvation(task))
+                break
             else:
                 mine = sum(request.count for request in batch.requests if request.task is task)
                 left = min(run.trials_left - batch.samples, run.trials_left_for(task) - mine)
@@ -92,8 +94,7 @@ class FirstSchedules:
                     batch.requests.append(
                         Request(task, variant.name, workload, int(count) if run.measures else 1)
                     )
-        if is_first and run.measures:
-            batch.offers += self.earlier.contenders(task)
+        batch.offers += contenders
 
     def _fails(self, task: TaskState, lacking: list[Workload]) -> bool:
         for workload in lacking:
