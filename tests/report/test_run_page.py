@@ -101,7 +101,7 @@ def test_timing_a_holder_again_is_no_gain():
         for event in STORY
     ]
     assert all(row.first_latency_ms == row.latency_ms for row in tables.task_rows(history_of(story).state))
-    assert "unlikely to pay. Search cut the kernels' time by 0.0%" in advice_on(story)
+    assert "unlikely to pay. Search found nothing faster" in advice_on(story)
 
 
 def test_trials_that_were_only_counted_belong_to_their_task():

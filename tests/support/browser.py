@@ -22,6 +22,8 @@ def browser_page(width=1400, height=1000):
         page.route(
             lambda url: not url.startswith(("file:", "http://127.0.0.1:")), lambda route: route.abort()
         )
+        # MLflow's assistant would have the server look for language models on other ports.
+        page.route("**/mlflow/assistant/**", lambda route: route.abort())
         try:
             yield page
         finally:

@@ -10,7 +10,7 @@ from tests.support.tracked import HOSTILE, history_of, track, with_hostile_names
 from tvmflow.report.comparison import RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.run_page import run_page
-from tvmflow.tracking.store import MACHINE_LEARNING_PAGES, run_link
+from tvmflow.tracking.store import run_link
 
 pytestmark = pytest.mark.scenario
 
@@ -86,8 +86,8 @@ def test_mlflow_shows_a_run_draws_its_report_and_compares_two(page, store_templa
         report.locator(".task").first.click()
         report.get_by_text("The best schedule").wait_for()
 
-        query = f'&runs=["{first}","{second}"]&experiments=["0"]'
-        page.goto(f"{server.url}/#/compare-runs{MACHINE_LEARNING_PAGES}{query}")
+        query = f'?runs=["{first}","{second}"]&experiments=["0"]'
+        page.goto(f"{server.url}/#/compare-runs{query}")
         row = page.locator("tr", has_text="task_gflops/max_pool2d").first
         row.wait_for()
         assert [float(cell) > 0 for cell in row.locator("td").all_inner_texts()] == [True, True]

@@ -2,9 +2,13 @@ import json
 
 import pytest
 
+from benchmarks.synthetic_run import SyntheticRun
 from tests.support.site import Site
-from tests.support.tracked import artifacts
+from tests.support.tracked import artifacts, own_store, track
 from tvmflow.errors import InputError
+from tvmflow.journal.file import read_state
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.summary import summarise
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.sweep import sweep
 
@@ -40,6 +44,31 @@ def test_a_bad_grid_is_refused_before_any_run(tmp_path, monkeypatch, grid, optio
 def test_a_folder_without_a_project_is_refused(tmp_path):
     with pytest.raises(InputError, match="is no project"):
         sweep(tmp_path, {}, Observer())
+
+
+def test_arms_take_turns_and_one_that_is_refused_stops_no_other(store_template, tmp_path, monkeypatch):
+    def made_up_tuning(settings, observer, parent_run_id, run_name):
+        asked.append((settings.seed, settings.layout, settings.reuse, settings.registers, settings.trials))
+        if (settings.seed, settings.layout) == (1, "channels_first"):
+            raise InputError("Refused.")
+        run = SyntheticRun(tasks=1, trials=3, slowdown=len(asked))
+        run_id = track(run, parent_run_id=parent_run_id, run_name=run_name)
+        return summarise(read_state(RunFolder.of(run_id).journal))
+
+    asked = []
+    monkeypatch.setattr("tvmflow.workflows.sweep.run_tuning", made_up_tuning)
+    (tmp_path / "project.yaml").write_text(
+        "model: segnet\nreuse: true\nalias: champion\nsweep: {layout: [nhwc, nchw], seed: [0, 1]}"
+    )
+    with own_store(store_template, tmp_path) as client:
+        result, page = sweep(tmp_path, {"trials": "3", "time": None}, Observer())
+    layouts = ("channels_last", "channels_first")
+    assert asked == [(seed, layout, False, False, 3) for seed in (0, 1) for layout in layouts]
+    assert [(arm.finished, arm.failed) for arm in result.arms] == [(2, 0), (1, 1)]
+    assert result.errors == ("layout=channels_first seed=1: Refused.",)
+    assert [run.name for run in result.comparison.runs] == [f"layout={layout} seed=0" for layout in layouts]
+    assert client.get_run(result.run_id).info.status == "FAILED"
+    assert (artifacts(client, result.run_id) / "comparison.html").read_text() == page
 
 
 @pytest.mark.scenario

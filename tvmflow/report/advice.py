@@ -59,9 +59,10 @@ def _more_search(history: History, rows: list[TaskRow]) -> Iterator[str]:
         for after in (0, 2 * state.trials // 3)
     )
     story = (
-        f"Search cut the kernels' time by {text.percent(max(0, gain))}: "
+        f"Search cut the kernels' time by {text.percent(gain)}, and "
         f"by {text.percent(max(0, late_gain))} in the last third of its trials."
     )
+    story = story if gain >= 0.0005 else "Search found nothing faster than the first schedules."
     unsearched = [row for row in rows if row.trials == 0]
     if (share := _share(unsearched)) >= NOTABLE_SHARE:
         tasks = text.count(len(unsearched), "task")
@@ -76,7 +77,7 @@ def _more_search(history: History, rows: list[TaskRow]) -> Iterator[str]:
 
 
 def _seconds_without_wins(task: TaskState, after_trial: int) -> float:
-    """Undo later wins by their measured ratios. The curve won't do: it also falls when a holder is retimed."""
+    """Undo later wins by their measured ratios. The curve also falls when a holder is retimed."""
     total = 0.0
     for best in task.chosen:
         seconds, previous = best.seconds or 0.0, None

@@ -19,9 +19,9 @@ def describe(state: RunState) -> str:
         blocks.append(f"**{_literal(situation, 800)}**")
     if state.start and state.start.model.weights == "seeded":
         blocks.append(_literal(SEEDED_NOTICE))
-    blocks.append(f"{verdict.work_done(state)} {SIGNATURE}")
     if line := verdict.load_line(state):
-        blocks.append(f"    {line}")
+        blocks.append(f"    {text.shorten(line, 600)}")
+    blocks.append(f"{verdict.work_done(state)} {SIGNATURE}")
     blocks += [_slowest_tasks(state), _failures(state), _notices(state)]
     kept: list[str] = []
     for block in filter(None, blocks):

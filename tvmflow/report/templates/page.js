@@ -70,7 +70,7 @@ function drawTrials(parent, trials) {
     layout: {
       height: 220,
       showlegend: true,
-      xaxis: { title: { text: "Candidate" }, automargin: true },
+      xaxis: { title: { text: "Candidate" }, automargin: true, dtick: Math.ceil(trials.length / 12) },
       yaxis: { title: { text: "ms a call" }, type: "log", automargin: true },
     },
   });
@@ -99,8 +99,9 @@ async function toggleTask(button) {
     body.rows[1].hidden = !opening;
     return;
   }
-  const cell = add(add(body, "tr", "", "opened"), "td");
-  cell.colSpan = body.rows[0].cells.length;
+  const spanning = add(add(body, "tr", "", "opened"), "td");
+  spanning.colSpan = body.rows[0].cells.length;
+  const cell = add(spanning, "div");
   const details = await unpack(body.dataset.details);
   const facts = add(cell, "dl");
   for (const [name, value] of Object.entries(details.facts)) {
