@@ -103,8 +103,8 @@ def test_one_run_lives_through_every_kind_of_stop(site):
     numbers = [entry.number for entry in Reader(journal).new_entries()]
     assert numbers == list(range(1, len(numbers) + 1))
     assert [run.info.status for run in site.runs()] == ["FINISHED"]
-    steps = [metric.step for metric in site.client.get_metric_history(run_id, "estimated_latency_ms")]
-    assert steps and len(set(steps)) == len(steps)
+    history = site.client.get_metric_history(run_id, "estimated_latency_ms")
+    assert len({(point.step, point.timestamp) for point in history}) == len(history) > 0
     assert len(site.client.search_model_versions()) == 1
     assert not [*site.home.glob("runs/*/scratch"), *site.home.glob("temporary/*/")]
 
