@@ -84,3 +84,14 @@ def test_a_deep_chain_of_diamonds_is_cut_into_kernels_of_bounded_size(tmp_path):
     for _ in range(30):
         x = graph.node("Mul", x, graph.node("HardSigmoid", x))
     assert_agrees(graph.model(x), tmp_path)
+
+
+def test_hundreds_of_branches_are_joined_in_kernels_of_bounded_size(tmp_path):
+    graph = graphs.RandomGraph(0)
+    parts = [graph.input(1, 2, 3) for _ in range(241)]
+    model = graph.model(graph.node("Concat", *parts, axis=1))
+    assert_agrees(model, tmp_path)
+    assert (
+        max(task.variants[0].workloads[0].arguments.count("TENSOR") for task in tasks_of(model, tmp_path))
+        < 50
+    )

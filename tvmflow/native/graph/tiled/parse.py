@@ -13,6 +13,7 @@ from tvmflow.native.expressions import analyzer_over, is_branch, loads_in
 from tvmflow.native.graph.constants import array_of, fold_constants
 from tvmflow.native.graph.importer import onnx_node
 from tvmflow.native.graph.tiled.anchors import ANCHORS, supports
+from tvmflow.native.graph.tiled.fusion import MAX_FORMULA
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
 
 Value = Node | tuple[Any, ...]
@@ -103,7 +104,7 @@ class _Parser:
         body = relax.Call(call.op, [abstract(argument) for argument in call.args], call.attrs, call.ty_args)
         builder = relax.BlockBuilder()
         with builder.function("main", parameters):
-            builder.emit_func_output(builder.emit(body))
+            builder.emit_func_output(builder.emit(_in_narrow_concats(body)))
         module = builder.get()
         key = tvm_ffi.StructuralKey(module)
         if key not in self._legalised:
@@ -138,6 +139,15 @@ def _operator(call: relax.Call) -> str:
     if call.op.name == "relax.call_tir":
         return re.sub(r"\W|\d+$", "", call.args[0].name_hint, flags=re.ASCII)
     return str(call.op.name).rpartition(".")[2]
+
+
+def _in_narrow_concats(call: relax.Call) -> relax.Call:
+    """Join very many tensors in groups: a concat's formula is a chain of branches, one for each."""
+    if call.op.name != "relax.concat" or len(parts := list(call.args[0].fields)) <= MAX_FORMULA:
+        return call
+    groups = [parts[start : start + MAX_FORMULA] for start in range(0, len(parts), MAX_FORMULA)]
+    axis = call.attrs.axis
+    return _in_narrow_concats(relax.op.concat([relax.op.concat(group, axis) for group in groups], axis))
 
 
 def _signature(tensor: tvm.ir.Type) -> tuple[tuple[int, ...], str]:
