@@ -1,5 +1,6 @@
 """The report, and MLflow's own pages, in a real browser."""
 
+import mlflow
 import pytest
 
 from benchmarks.synthetic_run import SyntheticRun
@@ -88,6 +89,10 @@ def test_mlflow_shows_a_run_draws_its_report_and_compares_two(page, store_templa
 
         query = f'?runs=["{first}","{second}"]&experiments=["0"]'
         page.goto(f"{server.url}/#/compare-runs{query}")
-        row = page.locator("tr", has_text="task_gflops/max_pool2d").first
-        row.wait_for()
-        assert [float(cell) > 0 for cell in row.locator("td").all_inner_texts()] == [True, True]
+        shared_task = page.get_by_role("link", name="task_gflops/max_pool2d")
+        shared_task.wait_for(state="attached")
+        assert shared_task.count() == 1
+        for run_id in (first, second):
+            assert run_id in shared_task.get_attribute("href")
+            latency = mlflow.get_run(run_id).data.metrics["latency_ms"]
+            page.get_by_text(f"{latency:.3f}".rstrip("0"), exact=True).first.wait_for(state="attached")

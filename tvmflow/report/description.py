@@ -14,7 +14,7 @@ MAX_LENGTH = 8000
 
 
 def describe(state: RunState) -> str:
-    blocks = [f"**{_literal(verdict.headline(state))}**"]
+    blocks: list[str | None] = [f"**{_literal(verdict.headline(state))}**"]
     if situation := verdict.situation(state):
         blocks.append(f"**{_literal(situation, 800)}**")
     if state.start and state.start.model.weights == "seeded":

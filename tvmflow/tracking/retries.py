@@ -52,7 +52,8 @@ class RetryRuns:
         self._stored = stored
 
     def _look_up(self, client: MlflowClient) -> dict[str, tuple[str, str | None]]:
-        found, token = {}, None
+        found: dict[str, tuple[str, str | None]] = {}
+        token = None
         children = f"tags.`{tags.PARENT}` = '{self._parent_id}' AND tags.`{tags.RETRY}` LIKE '%'"
         while True:
             page = client.search_runs([self._experiment_id], children, page_token=token)

@@ -89,8 +89,8 @@ def _plan(project: Path, options: Mapping[str, object]) -> list[_PlannedArm]:
     seeds = [{REPEAT: seed} for seed in grid.pop(REPEAT)] if REPEAT in grid else [{}]
     common = read_options(file) | given | ISOLATED
     arms = []
-    for values in itertools.product(*grid.values()):
-        choices = dict(zip(grid, values, strict=True))
+    for combination in itertools.product(*grid.values()):
+        choices = dict(zip(grid, combination, strict=True))
         repeats = [settings_from(common | choices | seed) for seed in seeds]
         arms.append(_PlannedArm({name: _short(value, file) for name, value in choices.items()}, repeats))
     return arms
