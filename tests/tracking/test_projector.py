@@ -245,6 +245,7 @@ def test_a_run_ends_even_if_its_artifacts_cannot_be_stored(client):
     folder, root = RunFolder.of(run_id), artifacts(client, run_id)
     RUN.write(folder.journal, run_id)
     shutil.rmtree(root.parent, ignore_errors=True)
+    root.parent.parent.mkdir(parents=True, exist_ok=True)
     root.parent.write_text("a file in the folder's place")
     with Projector(run_id, folder) as following:
         pass
