@@ -100,7 +100,7 @@ def benchmark(model, options, folder):
         "what search adds": rounds.speedup("tuned", over="start"),
     }
     flop = sum((task.task.flop or 0) * task.task.calls for task in tuned.state.tasks.values())
-    print(f"\n{model} on {environment.device} ({environment.target_name}), {environment.threads} threads")
+    print(f"\n{model} on {environment.device}, {environment.threads} threads")
     print("  ms:", ", ".join(f"{name} {1e3 * rounds.seconds(name):.2f}" for name in rounds.turns))
     for label, quartiles in ratios.items():
         print(f"  {label}: {spread(quartiles)}")

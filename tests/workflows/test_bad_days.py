@@ -6,10 +6,12 @@ import signal
 import socket
 import sys
 
+import onnx
 import psutil
 import pytest
 
-from tests.support.site import Site, events_of, finish, write_model
+from tests.native.tiled.graphs import RandomGraph
+from tests.support.site import Site, events_of, finish
 from tests.support.waiting import has_ended, wait_until
 from tvmflow.domain.candidate import Origin
 from tvmflow.journal import events
@@ -23,6 +25,15 @@ TUNE = ("tune", "my net.onnx", "--name", "net", "--layout", "channels_last")
 @pytest.fixture
 def site(tmp_path, store_template):
     return Site(tmp_path, store_template)
+
+
+def write_chain(site, seed=0):
+    """Write a model with enough tasks for 40 trials to leave some of its candidates untried."""
+    graph = RandomGraph(seed)
+    x = graph.input(1, 8, 16, 16)
+    for channels in (16, 32, 48, 64, 32, 16):
+        x = graph.node("Conv", x, graph.weight(channels, graph.shapes[x][1], 1, 1, fan_in=32))
+    onnx.save(graph.model(x), site.folder / "my net.onnx")
 
 
 def trials(happenings):
@@ -60,10 +71,10 @@ def interrupt_as_mlflow_run_does(site):
 
 
 def refuse_a_changed_model(site, run_id):
-    write_model(site.folder / "my net.onnx", seed=1)
+    write_chain(site, seed=1)
     refused = site.run("resume", run_id)
     assert (refused.returncode, "has changed" in refused.stderr) == (2, True), refused.stderr
-    write_model(site.folder / "my net.onnx")
+    write_chain(site)
 
 
 def run_out_of_space(site, run_id):
@@ -88,6 +99,7 @@ def kill_while_writing(site, run_id):
 
 
 def test_one_run_lives_through_every_kind_of_stop(site):
+    write_chain(site)
     run_id = interrupt_as_mlflow_run_does(site)
     refuse_a_changed_model(site, run_id)
     run_out_of_space(site, run_id)
