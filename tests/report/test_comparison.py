@@ -97,3 +97,17 @@ def test_an_arm_leaves_failed_runs_out_and_says_so():
         runs[index].summary.latency_ms for index in (1, 2, 0)
     )
     assert arms_table([arm]).rows[0][:2] == ["strategy=descent", "3 (and 1 failed)"]
+
+
+def test_runs_that_cut_one_model_differently_say_so_and_a_large_gap_is_a_factor():
+    first, other = digest(), digest(slowdown=12)
+    renamed = {
+        f"other-{key}": dataclasses.replace(row, task=f"other-{key}") for key, row in other.tasks.items()
+    }
+    timing = other.timing.model_copy(
+        update={"seconds": 12 * first.timing.seconds, "speedup": first.timing.speedup / 12}
+    )
+    runs = [first, dataclasses.replace(other, tasks=renamed, schedules={}, timing=timing)]
+    page = comparison_page(compare_runs(runs), runs)
+    assert "They cut the model differently" in page
+    assert "12.0 times as long" in page

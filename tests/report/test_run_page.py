@@ -7,6 +7,7 @@ from mlflow.utils.validation import _validate_metric_name
 
 from benchmarks.synthetic_run import SyntheticRun
 from tests.support.tracked import history_of, without
+from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import GRAPH, Failure, FailureKind
 from tvmflow.journal import events
 from tvmflow.report import description, history, tables, text
@@ -152,3 +153,15 @@ def test_safe_names_are_distinct_file_names_and_metric_keys(names):
 )
 def test_numbers_keep_three_digits(value, shown):
     assert text.number(value) == shown
+
+
+@pytest.mark.parametrize(
+    ("kind", "way_out"), [(FailureKind.STARVED, "raise `--time`"), (FailureKind.BUILD_ERROR, "`--remedies`")]
+)
+def test_the_advice_on_a_fallback_follows_its_cause(kind, way_out):
+    first = STORY[5]
+    fallback = first.model_copy(
+        update={"candidate": first.candidate.model_copy(update={"origin": Origin.FALLBACK})}
+    )
+    failed = events.AttemptFailed(task=first.task, failure=Failure(kind=kind, cause="It failed."))
+    assert way_out in advice_on([*STORY[:5], failed, fallback])

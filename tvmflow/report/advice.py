@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from tvmflow.domain.candidate import Origin
+from tvmflow.domain.failure import FailureKind
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
 from tvmflow.report import tables, text, verdict
@@ -35,10 +36,13 @@ def _correctness(history: History, rows: list[TaskRow]) -> Iterator[str]:
     if fallbacks := [row for row in rows if row.status == "fallback"]:
         tasks, share = text.count(len(fallbacks), "task"), _share(fallbacks)
         cost = f", taking {text.percent(share)} of the kernels' time" if share else ""
-        yield (
-            f"{tasks} fell back on a default schedule{cost}: {_names(fallbacks)}. "
-            "A remedy of your own (`--remedies`) may cure the failures listed below."
+        failures = [attempt.failure for row in fallbacks for attempt in state.tasks[row.task].attempts]
+        way_out = (
+            "The budget ran out before their turn: raise `--time` or `--trials`."
+            if {failure.kind for failure in failures if failure} == {FailureKind.STARVED}
+            else "A remedy of your own (`--remedies`) may cure the failures listed below."
         )
+        yield f"{tasks} fell back on a default schedule{cost}: {_names(fallbacks)}. {way_out}"
     if _setting(history, "measure") == "none":
         yield "Nothing was run. Check and time the model on its device with `tvmflow verify`."
 

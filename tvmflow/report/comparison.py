@@ -298,7 +298,13 @@ def _warnings(labelled: dict[str, RunDigest]) -> list[str]:
                 "Their differences may be the machines', not the tuning's."
             )
         if not baseline.tasks.keys() & run.tasks.keys():
-            warnings.append(f"{first} and {label} have no task in common.")
+            is_same_model = baseline.start.model.sha256 == run.start.model.sha256
+            why = (
+                " They cut the model differently, as the two spaces do, so compare their totals."
+                if is_same_model
+                else ""
+            )
+            warnings.append(f"{first} and {label} have no task in common.{why}")
     for label, run in labelled.items():
         if run.summary.exit_status != 0:
             status = run.summary.exit_status

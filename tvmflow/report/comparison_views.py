@@ -89,7 +89,8 @@ def _verdict(first: ComparedRun, run: ComparedRun) -> str:
     against = run.against_first
     if against is None:
         return f"{run.label} and {first.label} have no time in common to compare."
-    detail = f"{against.basis}: {against.change:+.1%}; noise: {against.noise:.1%}"
+    change = f"{against.change:+.1%}" if against.change < 2 else f"{1 + against.change:.1f} times as long"
+    detail = f"{against.basis}: {change}; noise: {against.noise:.1%}"
     if against.verdict == "within noise":
         return f"{run.label} is within noise of {first.label} ({detail})."
     return f"{run.label} is {against.verdict} than {first.label} ({detail})."

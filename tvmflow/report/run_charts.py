@@ -89,7 +89,10 @@ def _latency(history: History, field: str, title: str, x_title: str) -> Chart | 
             {"name": name, "x": [end], "y": [1e3 * timing.seconds], "mode": "markers", "marker": marker}
         )
     y = charts.milliseconds_axis(traces)
-    caption = "The kernels are timed alone; the whole model and its reference in alternating rounds."
+    caption = (
+        "Kernels are timed alone and their fastest timing counts, so the curve also falls as they are timed "
+        "again. The whole model and its reference are timed in alternating rounds."
+    )
     return Chart(title, caption, figure(traces, axis(x_title, rangemode="tozero"), y, showlegend=True))
 
 
