@@ -3,9 +3,10 @@ import time
 
 import pytest
 
+from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, home
-from tvmflow.workflows.housekeeping import KEEP_SECONDS, temporary_folder, tidy
+from tvmflow.workflows.housekeeping import KEEP_SECONDS, tidy
 
 
 @pytest.fixture(autouse=True)

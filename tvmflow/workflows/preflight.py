@@ -10,9 +10,10 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget, Finding, Lane, Probe
 from tvmflow.errors import MachineError
 from tvmflow.execution.local import LocalExecutor
+from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.folder import home
 from tvmflow.workflows.faults import result_of
-from tvmflow.workflows.housekeeping import temporary_folder, tidy
+from tvmflow.workflows.housekeeping import tidy
 
 LEAST_FREE_BYTES = 32 * 2**20
 COMFORTABLE_FREE_BYTES = 2**30

@@ -14,11 +14,11 @@ from tvmflow.domain.outcome import Registration
 from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError
 from tvmflow.execution.local import LocalExecutor
+from tvmflow.execution.temporary import temporary_folder
 from tvmflow.runtime import guard
 from tvmflow.tracking import flavor, registry, registry_upload
 from tvmflow.tracking.store import get_run, reaching_store
 from tvmflow.workflows.duel import time_against
-from tvmflow.workflows.housekeeping import temporary_folder
 from tvmflow.workflows.new_folder import filling, require_unused
 from tvmflow.workflows.packing import Built, pack
 from tvmflow.workflows.promotion import Contest

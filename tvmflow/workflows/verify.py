@@ -14,6 +14,7 @@ from tvmflow.domain.outcome import OutputCheck
 from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.local import LocalExecutor
+from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.summary import milliseconds
 from tvmflow.runtime import IncompatibleModelError, guard
 from tvmflow.tracking import flavor, registry
@@ -22,7 +23,6 @@ from tvmflow.tracking.registry_download import Stored, fetched, locate
 from tvmflow.tracking.store import reaching_store
 from tvmflow.workflows.duel import time_against
 from tvmflow.workflows.evidence import with_evidence
-from tvmflow.workflows.housekeeping import temporary_folder
 from tvmflow.workflows.promotion import Contest
 from tvmflow.workflows.stored_source import source_options
 

@@ -1,0 +1,38 @@
+"""Temporary folders that don't outlive a killed process for long."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from tvmflow.journal.folder import home, unwritable
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Give a folder that is removed on leaving or, after a kill, by the next `remove_abandoned`."""
+    root = home() / "temporary"
+    with ExitStack() as stack:
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(root / "lock"):
+                folder = Path(tempfile.mkdtemp(dir=root))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                stack.enter_context(filelock.FileLock(folder / "in-use", thread_local=False))
+        except OSError as error:
+            raise unwritable(home(), error) from error
+        yield folder
+
+
+def remove_abandoned() -> None:
+    root = home() / "temporary"
+    # A lock that is held raises Timeout, which is an OSError. What stays now goes another time.
+    with suppress(OSError), filelock.FileLock(root / "lock", timeout=1):
+        for folder in filter(Path.is_dir, root.iterdir()):
+            with suppress(OSError):
+                with filelock.FileLock(folder / "in-use", blocking=False):
+                    pass
+                shutil.rmtree(folder, ignore_errors=True)
