@@ -66,7 +66,7 @@ class Ordeal:
         if process.poll() is not None:
             self.expect_success(process)
             return False
-        workers = psutil.Process(process.pid).children()
+        workers = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         process.wait()
         deadline = time.monotonic() + 10

@@ -11,13 +11,16 @@ import pytest
 
 from tests.execution import toy_jobs
 from tests.execution.toy_jobs import DeviceCall, ModelCall, call
-from tests.support.waiting import has_ended, wait_until
+from tests.support.waiting import has_ended, is_known_dead, wait_until
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Lane
 from tvmflow.errors import InputError
 from tvmflow.execution.local import LocalExecutor
 
-EXECUTORS = {"local": lambda: LocalExecutor(workers=2, threads=3, handler=toy_jobs.HANDLER, preload=())}
+EXECUTORS = {
+    "local": lambda: LocalExecutor(workers=2, threads=3, handler=toy_jobs.HANDLER, preload=()),
+    "forked": lambda: LocalExecutor(workers=2, threads=3, handler=toy_jobs.HANDLER, preload=["decimal"]),
+}
 
 
 @pytest.fixture(scope="module", params=EXECUTORS)
@@ -110,7 +113,7 @@ def test_a_killed_worker_fails_its_job(executor, tmp_path):
 def test_a_worker_killed_while_idle_fails_no_job(executor):
     pid = executor.run(call(os.getpid, affinity="a"))
     psutil.Process(pid).kill()
-    wait_until(lambda: has_ended(pid) and psutil.Process(pid).num_threads() == 1)
+    wait_until(lambda: is_known_dead(pid))
     assert executor.run(call(abs, -1, affinity="a")) == 1
 
 

@@ -15,8 +15,9 @@ import pytest
 
 import tvmflow
 from tests.execution import toy_jobs
-from tests.execution.toy_jobs import ModelCall, call
+from tests.execution.toy_jobs import Call, ModelCall, call
 from tests.support.waiting import has_ended, wait_until
+from tvmflow.domain.jobs import Lane
 from tvmflow.execution import local
 from tvmflow.execution.lease import FOLDER_VARIABLE
 from tvmflow.execution.local import LocalExecutor
@@ -56,9 +57,11 @@ def test_a_script_needs_no_main_guard_and_no_installed_package(tmp_path):
 
 
 @posix_only
-def test_a_worker_stuck_in_native_code_ends_with_its_killed_parent(tmp_path):
+@pytest.mark.parametrize("preload", [[], ["decimal"]], ids=["interpreter", "fork"])
+def test_a_worker_stuck_in_native_code_ends_with_its_killed_parent(tmp_path, preload):
     announced = tmp_path / "pid"
-    program = "from tests.execution.test_local import *\ntoy_pool().run(call(toy_jobs.hang_holding_the_gil))"
+    program = "from tests.execution.test_local import *\n"
+    program += f"toy_pool(preload={preload}).run(call(toy_jobs.hang_holding_the_gil))"
     with subprocess.Popen(
         [sys.executable, "-c", program], cwd=ROOT, env={**os.environ, "ANNOUNCE": str(announced)}
     ) as parent:
@@ -99,6 +102,29 @@ def test_start_up_does_not_count_against_a_time_out(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with toy_pool(preload=["slow_import"]) as executor:
         assert executor.run(call(abs, -1, timeout=1.2)) == 1
+
+
+@posix_only
+def test_workers_share_one_import_and_outlast_the_loss_of_their_template(tmp_path, monkeypatch):
+    imports = tmp_path / "imports"
+    (tmp_path / "counted.py").write_text(f"with open({str(imports)!r}, 'a') as file: file.write('x')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with toy_pool(preload=["counted"]) as executor:
+        (template,) = {executor.run(call(os.getppid, kind=kind)) for kind in (Call, ModelCall, ModelCall)}
+        assert (imports.read_text(), psutil.Process(template).ppid()) == ("x", os.getpid())
+        psutil.Process(template).kill()
+        wait_until(lambda: has_ended(template))
+        assert [executor.run(call(os.getppid, kind=kind)) for kind in (Call, ModelCall)] == [os.getpid()] * 2
+
+
+def test_closing_does_not_wait_for_a_slow_import(tmp_path, monkeypatch):
+    (tmp_path / "endless.py").write_text("import time; time.sleep(3600)")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = set(psutil.Process().children(recursive=True))
+    with toy_pool(preload=["endless"]) as executor:
+        executor.warm_up(Lane.KERNEL)
+        assert set(psutil.Process().children(recursive=True)) > before
+    assert set(psutil.Process().children(recursive=True)) <= before
 
 
 def test_a_worker_that_cannot_start_is_the_machines_fault():

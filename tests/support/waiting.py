@@ -17,3 +17,12 @@ def has_ended(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def is_known_dead(pid):
+    """Whether its parent has reaped it, or is this process and could."""
+    try:
+        process = psutil.Process(pid)
+        return has_ended(pid) and process.num_threads() == 1 and process.ppid() == psutil.Process().pid
+    except psutil.NoSuchProcess:
+        return True

@@ -58,7 +58,7 @@ def interrupt_as_mlflow_run_does(site):
         refused = site.run("resume", run_id)
         coordinator.resume()
         assert (refused.returncode, "still going on" in refused.stderr) == (2, True), refused.stderr
-        workers = coordinator.children()
+        workers = coordinator.children(recursive=True)
         process.send_signal(signal.SIGINT)
         process.terminate()
         ran = finish(process)
@@ -92,7 +92,7 @@ def run_out_of_space(site, run_id):
 def kill_while_writing(site, run_id):
     with site.start("resume", run_id) as process:
         wait_for_another_trial(site, process)
-        workers = psutil.Process(process.pid).children()
+        workers = psutil.Process(process.pid).children(recursive=True)
     wait_until(lambda: all(has_ended(worker.pid) for worker in workers))
     with site.journals()[0].open("a") as journal:
         journal.write('{"version": 1, "numb')

@@ -1,5 +1,7 @@
 """Runs a command, and turns its ending into a message and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -33,6 +35,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:
+        _collect_less()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = DEBUG_FLAG in arguments
     if tune_commands.LAUNCHED not in arguments[:1]:
@@ -49,6 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         print(redact(_describe(error, debug)), file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, TvmflowError) else 1)
     sys.exit(0)
+
+
+def _collect_less() -> None:
+    """MLflow's imports make many objects that last. Looking for garbage among them slows start and exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _describe(error: Exception, debug: bool) -> str:

@@ -14,6 +14,7 @@ from tvmflow.domain.jobs import Job, Lane, Result
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.lease import Lease
+from tvmflow.execution.template import CAN_FORK, Template
 from tvmflow.execution.turns import Slot, Ticket, Turns
 from tvmflow.execution.wire import fault_of
 from tvmflow.execution.worker import Worker
@@ -49,6 +50,8 @@ class LocalExecutor(Executor):
         if temporary:
             variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary))
         self._worker_arguments = (handler, preload, variables)
+        self._forks = CAN_FORK and bool(preload)
+        self._template: Template | None = None
         self._slots = {Lane.KERNEL: workers or default_workers(), Lane.DEVICE: 1, Lane.MODEL: 1}
         self._turns = Turns(self._slots)
         self._next_worker: dict[Slot, Worker] = {}
@@ -89,6 +92,8 @@ class LocalExecutor(Executor):
             ticket.future.set_running_or_notify_cancel()
         for worker in workers:
             worker.kill()
+        if self._template:
+            self._template.close()
         self._starter.shutdown()
 
     def _start_jobs(self) -> None:
@@ -156,7 +161,9 @@ class LocalExecutor(Executor):
     def _start_worker(self) -> Worker:
         if self._closed.is_set():
             raise CancelledError
-        return self._starter.submit(Worker, *self._worker_arguments).result()
+        if self._forks and not self._template:
+            self._template = self._starter.submit(Template, *self._worker_arguments).result()
+        return self._starter.submit(Worker, *self._worker_arguments, self._template).result()
 
     def _retire(self, slot: Slot) -> None:
         self._busy[slot].kill()

@@ -22,7 +22,7 @@ def serve(handler: str, preload: list[str]) -> None:
     """Answer with None once ready, then with one outcome for each job."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     faulthandler.enable(all_threads=False)
-    _ask_to_die_with_parent()
+    ask_to_die_with_parent()
     requests, replies = _take_over_pipes()
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
@@ -65,7 +65,7 @@ def kill_children(process: psutil.Process) -> None:
                 child.kill()
 
 
-def _ask_to_die_with_parent() -> None:
+def ask_to_die_with_parent() -> None:
     """The closed pipe ends a worker on any system, unless native code hangs while holding the GIL."""
     if sys.platform == "linux":
         set_parent_death_signal = 1

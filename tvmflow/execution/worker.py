@@ -1,53 +1,43 @@
 """A local worker process, as its parent sees it."""
 
-import json
-import os
 import pickle
 import queue
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from io import BufferedReader
-from pathlib import Path
 from typing import Any, cast
 
 import psutil
 
-import tvmflow
-from tvmflow.config.telemetry import TELEMETRY_OFF
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Job
+from tvmflow.execution.interpreter import start_interpreter
 from tvmflow.execution.serve import kill_children
+from tvmflow.execution.template import Template
 from tvmflow.execution.wire import GREETING, fault_of, pump_frames, write_frame
 
 START_SECONDS = 600
 TAIL_BYTES = 8192
 
 _GONE = b""
-_PROGRAM = (
-    "import json, sys; sys.path[:], handler, preload = json.loads(sys.argv.pop());"
-    "from tvmflow.execution.serve import serve; serve(handler, preload)"
-)
 
 
 class Worker:
-    def __init__(self, handler: str, preload: Sequence[str], variables: Mapping[str, str]) -> None:
-        """Start a fresh interpreter without waiting for it. On Linux it ends with the calling thread."""
-        path = [str(Path(entry).absolute()) for entry in (*sys.path, str(Path(tvmflow.__file__).parents[1]))]
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", _PROGRAM, json.dumps([path, handler, list(preload)])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**os.environ, **TELEMETRY_OFF, **variables},
-            # Keeps the terminal's Ctrl-C away during start-up too. Each system ignores the other's argument.
-            process_group=0,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    def __init__(
+        self,
+        handler: str,
+        preload: Sequence[str],
+        variables: Mapping[str, str],
+        template: Template | None = None,
+    ) -> None:
+        """Start a fork, or else an interpreter, without waiting. On Linux it ends with the calling thread."""
+        fork = template.fork() if template else None
+        self._process = fork or start_interpreter(
+            "tvmflow.execution.serve:serve", handler, preload, variables
         )
-        self._probe = psutil.Process(self._process.pid)
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._tail = b""
         self._start_memory: int | None = None
@@ -83,7 +73,9 @@ class Worker:
 
     def kill(self) -> None:
         if self.alive:
-            kill_children(self._probe)
+            with suppress(psutil.Error):
+                if pid := self._process.pid:
+                    kill_children(psutil.Process(pid))
             self._process.kill()
         self._process.wait()
         assert self._process.stdin
@@ -110,7 +102,7 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.kill()
-        status = self._process.returncode
+        status = self._process.wait()
         name = signal_name(status)
         how = f"was ended by {name}" if name else f"exited with status {status}"
         return Fault(ending="crash", message=f"The worker {how}.", signal=name, details=self._last_words())
@@ -121,7 +113,7 @@ class Worker:
 
     def _memory(self) -> int:
         try:
-            return self._probe.memory_info().rss
+            return psutil.Process(pid).memory_info().rss if (pid := self._process.pid) else 0
         except psutil.Error:
             return 0
 
