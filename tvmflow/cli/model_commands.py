@@ -86,14 +86,20 @@ def promote(
     typer.echo(promote(address, alias, unverified))
 
 
-def verify(address: Address, as_json: Json = False) -> None:
-    """Check and time a model on this machine, and mark its version with the result."""
+def verify(
+    address: Address,
+    measure: Annotated[
+        str | None, typer.Option(metavar="WHERE", help="local, or rpc://HOST:PORT/KEY for a remote device.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check and time a model on this machine or a remote device, and mark its version with the result."""
     from tvmflow.domain.model import SEEDED_NOTICE
     from tvmflow.report import text
     from tvmflow.tracking.registry_tags import REFERENCES
     from tvmflow.workflows.verify import verify
 
-    result = verify(address)
+    result = verify(address, measure)
     verb = "agrees" if result.verified else "DISAGREES"
     lines = [f"{result.model_uri} {verb} with {REFERENCES[result.reference]}."]
     if result.latency_ms:

@@ -47,7 +47,7 @@ def resume(
 
 def doctor(
     target: Annotated[str | None, typer.Option(metavar="TARGET", help=BY_NAME["target"].help)] = None,
-    measure: Annotated[str | None, typer.Option(metavar="local|none", help=BY_NAME["measure"].help)] = None,
+    measure: Annotated[str | None, typer.Option(metavar="WHERE", help=BY_NAME["measure"].help)] = None,
 ) -> None:
     """Check that this machine can build, run and track kernels for a target."""
     from tvmflow.workflows.doctor import doctor

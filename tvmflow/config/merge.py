@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tvmflow.config.device_address import is_remote
 from tvmflow.config.machine import usable_cores
 from tvmflow.config.options import parse_options
 from tvmflow.config.project import project_file, read_options
@@ -36,7 +37,7 @@ def _over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dependent_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {"threads": usable_cores()}
+    defaults: dict[str, Any] = {"threads": None if is_remote(options.get("measure", "")) else usable_cores()}
     if "trials" in options:
         defaults["time"] = None
     if options.get("space") == "stock":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvmflow.config import values
+from tvmflow.config.device_address import without_credentials
 from tvmflow.errors import InputError, did_you_mean
 
 STRATEGIES = ("descent", "evolutionary", "replay-trace")
@@ -36,8 +37,8 @@ def _target(value: object) -> str:
 
 
 def _measure(value: object) -> str:
-    if str(value).strip().lower().startswith("rpc://"):
-        raise InputError("can't use rpc://: this version times kernels only on the machine that it runs on.")
+    if re.search(r"[:/@]|^rpc", typed := str(value).strip(), re.IGNORECASE):
+        return without_credentials(typed)
     return values.choice("local", "none")(value)
 
 
@@ -92,7 +93,12 @@ OPTIONS = (
     ),
     Option("data", "FILE", values.text, "An .npz of sample inputs, by name.", names_file=True),
     Option("space", "auto|stock", values.choice("auto", "stock"), "stock is TVM's own pipeline and rules."),
-    Option("measure", "local|none", _measure, "none only compiles: nothing is run, timed or verified."),
+    Option(
+        "measure",
+        "WHERE",
+        _measure,
+        "local; rpc://HOST:PORT/KEY for an RPC tracker's devices; or none, to only compile.",
+    ),
     Option("reuse", None, values.flag, "Start from the records and remedies of earlier runs in the store."),
     Option("name", "NAME", _model_name, "The registered model's name. Default: the model's own."),
     Option("register", None, values.flag, "Register the model. With --no-register it is only logged."),

@@ -30,7 +30,8 @@ class Settings(Frozen):
     alias: str | None = None
     fail_if_slower: float | None = None
     """A fraction: 0.05 for 5%."""
-    threads: int = 1
+    threads: int | None = 1
+    """None for all cores of a remote device, until it has been asked."""
     seed: int = 0
     strategy: str = "descent"
     layout: Literal["auto", "channels_last", "channels_first"] = "auto"

@@ -42,7 +42,8 @@ class DescribeTarget(Job[Environment]):
     """Resolve what the user typed. Raises InputError for a target that is malformed or can't run here."""
 
     target: str
-    threads: int
+    threads: int | None
+    """None for all of the device's cores."""
     measure: str
 
 

@@ -9,6 +9,9 @@ from tvmflow.domain.jobs import Job, Lane, Result
 
 
 class Executor(ABC):
+    times_elsewhere = False
+    """Libraries run on devices of their own, which building here doesn't disturb."""
+
     @abstractmethod
     def submit(self, job: Job[Result]) -> Future[Result | Fault]:
         """Queue a job. An exception, crash or time-out in its worker comes back as a Fault."""
@@ -20,6 +23,14 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None:
         """Cancel what is queued, and end all workers at once."""
+
+    def news(self) -> list[str]:
+        """What the user should hear of since the last call, such as a lost node."""
+        return []
+
+    def account(self) -> list[str]:
+        """Where the work was done, if there is more than one place."""
+        return []
 
     def run(self, job: Job[Result]) -> Result | Fault:
         return self.submit(job).result()

@@ -17,6 +17,7 @@ CODE_FEATURES = {
     "arm": r"neon|vfp[234]|fp16|fp-armv8|fullfp16|dotprod|hwdiv-arm",
     "riscv64": r"[macfdv]|z[bfv]\w+",
 }
+CPUINFO, BOARD = "/proc/cpuinfo", "/proc/device-tree/model"
 USUAL_TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
 SYSTEMS = {
     "apple": "darwin",
@@ -69,8 +70,22 @@ def missing_here(target: Target) -> tuple[str, ...]:
 
 def this_model() -> str:
     """Name this machine's CPU. Clouds shorten the brand, so LLVM's name for the core is added."""
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text(errors="replace") if cpuinfo.exists() else ""
-    brand = re.search(r"^model name\s*:\s*(.+)$", text, re.MULTILINE)
-    name = brand[1].strip() if brand else platform.processor() or platform.machine()
+    name = brand(_text_of(CPUINFO), _text_of(BOARD)) or platform.processor() or platform.machine()
     return f"{name} ({codegen.llvm_get_system_cpu()})"
+
+
+def brand(cpuinfo: str, board: str) -> str | None:
+    """Name a machine by its files. Arm has no brand in them, but a board's name and its cores' numbers."""
+    if board := re.sub(r" Rev [\d.]+$", "", board.strip("\0 \n")):
+        return board
+    if parts := sorted(set(re.findall(r"^CPU part\s*:\s*(\S+)", cpuinfo, re.MULTILINE))):
+        return f"Arm CPU part {' and '.join(parts)}"
+    named = re.search(r"^model name\s*:\s*(.+)$", cpuinfo, re.MULTILINE)
+    return named[1].strip() if named else None
+
+
+def _text_of(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""

@@ -21,6 +21,7 @@ HANDLERS = {
     "CheckModel": "measure.model:check_model",
     "TimeModel": "measure.model:time_model",
     "ProfileModel": "measure.profile:profile_model",
+    "OnDevice": "remote.visit:visit",
 }
 
 

@@ -1,10 +1,11 @@
 """Whether this machine can build and run kernels at all, found out with a tiny one."""
 
 import contextlib
+import functools
 import importlib.metadata
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +31,14 @@ FIXES = {
 }
 
 
-def probe(job: Probe) -> tuple[Finding, ...]:
+Load = Callable[[Path], tuple[tvm_ffi.Function, tvm.runtime.Device]]
+"""Returns a library's entry, and where its arguments must be."""
+
+
+def probe(job: Probe, load: Load | None = None) -> tuple[Finding, ...]:
     findings = [_versions(), _linker(job.environment)]
     if all(finding.status != "failed" for finding in findings):
-        findings += _trial(job)
+        findings += _trial(job, load or functools.partial(_load_here, job.environment))
     return tuple(findings)
 
 
@@ -61,7 +66,7 @@ def _linker(environment: Environment) -> Finding:
     return Finding("linker", "failed", linker.missing_linker(environment))
 
 
-def _trial(job: Probe) -> Iterator[Finding]:
+def _trial(job: Probe, load: Load) -> Iterator[Finding]:
     stage, folder = "scratch", None
     try:
         job.scratch.mkdir(parents=True, exist_ok=True)
@@ -75,10 +80,10 @@ def _trial(job: Probe) -> Iterator[Finding]:
 
         if job.environment.device is not None:
             stage = "load"
-            kernel = tvm.runtime.load_module(str(library))["main"]
+            kernel, device = load(library)
             yield Finding(stage, "ok", "the kernel's library")
             stage = "run"
-            _run(kernel, job.environment)
+            _run(kernel, device)
             del kernel
             yield Finding(stage, "ok", f"right values on {job.environment.device}")
     except Exception as error:
@@ -100,8 +105,12 @@ def _tiny_kernel(environment: Environment, folder: Path) -> bytes:
     return build_kernel(job).library
 
 
-def _run(kernel: tvm_ffi.Function, environment: Environment) -> None:
+def _load_here(environment: Environment, library: Path) -> tuple[tvm_ffi.Function, tvm.runtime.Device]:
     device = tvm.cpu() if environment.kind == "llvm" else tvm.device(environment.kind)
+    return tvm.runtime.load_module(str(library))["main"], device
+
+
+def _run(kernel: tvm_ffi.Function, device: tvm.runtime.Device) -> None:
     values = np.arange(SIZE, dtype="float32")
     result = tvm.runtime.tensor(np.zeros_like(values), device)
     kernel(tvm.runtime.tensor(values, device), result)

@@ -8,6 +8,7 @@ import tvm
 import tvm_ffi
 from tvm.target import Target, codegen
 
+from tvmflow.config.machine import usable_cores
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.errors import InputError, did_you_mean
@@ -20,11 +21,11 @@ LEAST_CUDA = {"arch": "sm_75", "max_threads_per_block": 1024, "max_shared_memory
 
 
 def describe_target(job: DescribeTarget) -> Environment:
-    config = parse_target(job.target)
+    config, threads = parse_target(job.target), job.threads or usable_cores()
     kind = config["kind"]
     if kind == "llvm":
         config.pop("host", None)
-        config = {"num-cores": job.threads} | _complete_cpu(config)
+        config = {"num-cores": threads} | _complete_cpu(config)
         target = host = _create(config)
     else:
         host = _create(_complete_cpu(config.get("host") or {"kind": "llvm"}))
@@ -38,7 +39,7 @@ def describe_target(job: DescribeTarget) -> Environment:
         system=cpu.system(triple),
         cpu_features=cpu.features(host),
         device=_local_device(job.target, target, host) if job.measure == "local" else None,
-        threads=job.threads,
+        threads=threads,
         tvm_version=tvm.__version__,
         ffi_version=tvm_ffi.__version__,
     )
@@ -52,6 +53,13 @@ def host_target(environment: Environment) -> Target:
     """Return the LLVM target of the code that runs on the CPU."""
     target = tvm_target(environment)
     return target if environment.kind == "llvm" else target.host
+
+
+def target_that_runs_here(environment: Environment) -> Target:
+    """Return the host target or, where that is another machine's, a generic one for this machine."""
+    host = host_target(environment)
+    runs_here = cpu.is_this_platform(str(host.attrs["mtriple"])) and not cpu.missing_here(host)
+    return host if runs_here else Target("llvm")
 
 
 @functools.cache
@@ -124,7 +132,7 @@ def _local_device(text: str, target: Target, host: Target) -> str:
     if not cpu.is_this_platform(triple):
         raise InputError(
             f"The target {text!r} is for {cpu.architecture(triple)} {cpu.system(triple)}, which this "
-            f"machine can't run. Tune on such a machine. {COMPILE_ONLY}"
+            f"machine can't run. Tune on such a machine, or with --measure rpc://. {COMPILE_ONLY}"
         )
     if missing := cpu.missing_here(host):
         raise InputError(

@@ -111,6 +111,8 @@ class Run:
         return self.trials_left_for(task) > 0 and self.seconds_left > 0
 
     def enter(self, stage: events.Stage) -> None:
+        for text in self.executor.news():
+            self.notice(text)
         if self.state.stage != stage:
             self.journal.append(events.StageEntered(stage=stage))
 

@@ -1,7 +1,8 @@
 """Check that this machine can tune for a target."""
 
+from tvmflow.config.device_address import is_remote
 from tvmflow.config.merge import settings_from
-from tvmflow.domain.jobs import Finding
+from tvmflow.domain.jobs import Finding, Lane
 from tvmflow.errors import MachineError
 from tvmflow.workflows.preflight import start_preflight
 
@@ -14,6 +15,10 @@ def doctor(target: str | None = None, measure: str | None = None) -> list[Findin
             environment = preflight.environment()
             where = f"timed on {environment.device}" if environment.device else "compiled only"
             detail = f"{environment.target_name}, {environment.threads} threads, {where}."
-            return [Finding("target", "ok", detail), *preflight.findings()]
+            findings = [Finding("target", "ok", detail), *preflight.findings()]
+            if is_remote(settings.measure):
+                count = preflight.executor.slots(Lane.DEVICE)
+                findings.insert(0, Finding("devices", "ok", f"{count} at {settings.measure}"))
+            return findings
     except MachineError as error:
-        return [Finding("workers", "failed", str(error))]
+        return [Finding("devices" if is_remote(settings.measure) else "workers", "failed", str(error))]

@@ -20,7 +20,7 @@ def time_against(
     environment: Environment,
     rival: Version,
 ) -> Timing:
-    if problem := rival.mismatch():
+    if problem := _unlike(rival, environment) if executor.times_elsewhere else rival.mismatch():
         raise MachineError(problem)
     if rival.needs["kind"] != environment.kind:
         raise MachineError("it runs on another kind of device")
@@ -37,3 +37,15 @@ def time_against(
             rival=Compiled(folder / flavor.COMPILED, library),
         )
         return result_of(executor.run(job), "The timing")
+
+
+def _unlike(rival: Version, environment: Environment) -> str | None:
+    """A remote device is known to run only what asks no more of it than the new model does."""
+    if not rival.compiled:
+        return rival.mismatch()
+    needs = rival.needs
+    if any(needs[name] != getattr(environment, name) for name in ("architecture", "system", "tvm_version")):
+        return "it was built for another platform or TVM version"
+    if more := set(needs["cpu_features"]) - set(environment.cpu_features):
+        return f"it uses {', '.join(sorted(more))}, which the device may lack"
+    return None

@@ -17,9 +17,12 @@ OWN_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGILL")
 def with_evidence(
     executor: Executor, provenance: Provenance, compiled_folder: Path, model: ModelFiles | Given
 ) -> Provenance:
-    """Return the provenance with this machine's check and, if that passed, its timing."""
+    """Return the provenance with the check of the executor's device and, if that passed, its timing."""
     built = provenance.environment
-    described = executor.submit(DescribeTarget(target=built.target, threads=built.threads, measure="local"))
+    measure = "none" if executor.times_elsewhere else "local"
+    described = executor.submit(DescribeTarget(target=built.target, threads=built.threads, measure=measure))
+    if executor.times_elsewhere:  # Its jobs make sure that they get a device of this name.
+        built = built.model_copy(update={"device": result_of(described.result(), "Naming the device").device})
     compiled = Compiled(compiled_folder, provenance.library)
     checked = executor.run(CheckModel(compiled=compiled, model=model, environment=built))
     if isinstance(checked, Fault) and checked.signal in OWN_CRASHES:

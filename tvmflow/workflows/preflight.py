@@ -12,6 +12,7 @@ from tvmflow.errors import MachineError
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.folder import home
+from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.faults import result_of
 from tvmflow.workflows.housekeeping import tidy
 
@@ -23,10 +24,11 @@ class Preflight:
     """Its workers start, and resolve the target, while the caller loads the model."""
 
     def __init__(self, executor: LocalExecutor, temporary: Path, settings: Settings) -> None:
-        self.executor = executor
+        self._pool = executor
+        self.executor = with_devices(executor, settings.measure, temporary)
         self._temporary = temporary
         job = DescribeTarget(target=settings.target, threads=settings.threads, measure=settings.measure)
-        self._described = executor.submit(job)
+        self._described = self.executor.submit(job)
 
     def environment(self) -> Environment:
         return result_of(self._described.result(), "TVM's look-up of the target")
@@ -42,14 +44,14 @@ class Preflight:
     def require(self) -> list[str]:
         """Raise MachineError unless a run can work here. Return the warnings."""
         self.environment()
-        self.executor.warm_up(Lane.MODEL)
+        self._pool.warm_up(Lane.MODEL)
         findings = self.findings()
         if failed := [finding.detail for finding in findings if finding.status == "failed"]:
             raise MachineError("\n".join(failed))
         # These start while the tasks are being extracted, which takes one core.
-        self.executor.warm_up(Lane.KERNEL)
-        if self.environment().device:
-            self.executor.warm_up(Lane.DEVICE)
+        self._pool.warm_up(Lane.KERNEL)
+        if self.environment().device and not self.executor.times_elsewhere:
+            self._pool.warm_up(Lane.DEVICE)
         return [finding.detail for finding in findings if finding.status == "warning"]
 
 
@@ -58,9 +60,11 @@ def start_preflight(settings: Settings) -> Iterator[Preflight]:
     tidy()
     with (
         temporary_folder() as temporary,
-        LocalExecutor(threads=settings.threads, temporary=temporary) as pool,
+        LocalExecutor(threads=settings.threads or 1, temporary=temporary) as pool,
     ):
-        yield Preflight(pool, temporary, settings)
+        preflight = Preflight(pool, temporary, settings)
+        with preflight.executor:
+            yield preflight
 
 
 def _check_space() -> Finding:

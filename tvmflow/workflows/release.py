@@ -20,6 +20,7 @@ from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
 from tvmflow.journal.state import RunState
 from tvmflow.tracking import flavor, registry, registry_upload, reuse
 from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.duel import time_against
 from tvmflow.workflows.promotion import Contest
 
@@ -45,7 +46,9 @@ def release(
     with ExitStack() as stack, reaching_store() as client:
         model_id = registry_upload.log(client, package, state.start.run_id, key, "model", step=state.trials)
         if settings.registers:
-            executor = executor or stack.enter_context(LocalExecutor(threads=provenance.environment.threads))
+            if executor is None:
+                pool = LocalExecutor(threads=provenance.environment.threads)
+                executor = stack.enter_context(with_devices(pool, settings.measure))
             compiled = Compiled(folder.compiled, provenance.library)
             duel = functools.partial(time_against, executor, compiled, model, provenance.environment)
             version = registry_upload.register(client, provenance, model_id, key)

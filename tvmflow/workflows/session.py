@@ -63,6 +63,7 @@ class Session:
         tuner.tune_model(
             journal, self.executor, self.folder, model, self.environment, settings, records, remedies
         )
+        self._notice([*self.executor.news(), *self.executor.account()])
         conclude(journal, self.executor, self.folder, model, settings)
 
     def _notice(self, notices: Sequence[str]) -> None:

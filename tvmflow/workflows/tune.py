@@ -52,6 +52,7 @@ def run_tuning(
         observer.preparing("Checking this machine")
         warnings = preflight.require()
         environment = preflight.environment()
+        settings = settings.model_copy(update={"threads": environment.threads})
         from tvmflow.tracking import store
         from tvmflow.workflows.session import Session
 

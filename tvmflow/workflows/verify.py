@@ -1,4 +1,4 @@
-"""`tvmflow verify`: check and time a stored model on this machine, and mark it."""
+"""`tvmflow verify`: check and time a stored model on this machine or a remote device, and mark it."""
 
 import functools
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 from tvmflow import models
+from tvmflow.config.options import parse_options
 from tvmflow.config.settings import Settings
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.model import ModelFiles
@@ -21,6 +22,7 @@ from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import Stored, fetched, locate
 from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.duel import time_against
 from tvmflow.workflows.evidence import with_evidence
 from tvmflow.workflows.promotion import Contest
@@ -43,15 +45,16 @@ class Verified(Frozen):
     notices: tuple[str, ...]
 
 
-def verify(address: str) -> Verified:
+def verify(address: str, measure: str | None = None) -> Verified:
+    where = str(parse_options({"measure": measure}, ()).get("measure", "local"))
+    if where == "none":
+        raise InputError("verify runs the model, so --measure must be local or rpc://HOST:PORT/KEY.")
     stored = locate(address, any_build=True)
     with fetched(stored) as folder, temporary_folder() as temporary:
         before = flavor.read_provenance(folder)
-        try:
-            guard.check(flavor.manifest_of(before), folder / flavor.COMPILED, stored.uri)
-        except IncompatibleModelError as error:
-            raise MachineError(str(error)) from None
-        with LocalExecutor(threads=before.environment.threads, temporary=temporary) as executor:
+        _require_runnable(before, folder / flavor.COMPILED, stored.uri, where)
+        pool = LocalExecutor(threads=before.environment.threads, temporary=temporary)
+        with with_devices(pool, where, temporary) as executor:
             model = _reference(before, folder, temporary)
             after = with_evidence(executor, before, folder / flavor.COMPILED, model)
             notes = []
@@ -65,6 +68,18 @@ def verify(address: str) -> Verified:
                         marked = registry.find(client, stored.version.name, stored.version.number)
                         notes.append(Contest(marked, duel).settle(client).alias_note or "")
     return _outcome(stored, after, notes)
+
+
+def _require_runnable(provenance: Provenance, compiled: Path, address: str, where: str) -> None:
+    """A remote device's own fitness is found when it is first reached."""
+    manifest = flavor.manifest_of(provenance)
+    if where == "local":
+        try:
+            guard.check(manifest, compiled, address)
+        except IncompatibleModelError as error:
+            raise MachineError(str(error)) from None
+    elif problem := guard.damage(manifest, compiled):
+        raise MachineError(f"The model is damaged: {problem}.")
 
 
 def _reference(provenance: Provenance, folder: Path, temporary: Path) -> ModelFiles | Given:

@@ -23,6 +23,7 @@ from tvmflow.native.workload import decode
 from tvmflow.runtime import threads
 
 TURN_SECONDS = 0.002
+MOST_CALLS_A_TURN = 100
 SCREENING_ROUNDS = 4
 CONFIRMING_ROUNDS = 14
 HOPELESS = 1.3
@@ -76,7 +77,7 @@ class _Bench:
                 self.device.sync()
             return max(time.perf_counter() - start, 1e-9)
 
-        calls = min(math.ceil(TURN_SECONDS / call()), 100)
+        calls = min(math.ceil(TURN_SECONDS / call()), MOST_CALLS_A_TURN)
         return lambda: statistics.median(call() for _ in range(calls))
 
 
@@ -99,14 +100,19 @@ def _measure(job: Measure) -> Measured:
         bench, entry = _bench(job.kernel.workload, job.environment), load(job.kernel.library)
         if bench.expected is None:
             bench.expected = bench.outputs(load(job.reference), tvm.cpu())
-        if mismatch := _mismatch(bench.outputs(entry, bench.device), bench.expected):
+        if mismatch := mismatch_in(bench.outputs(entry, bench.device), bench.expected):
             return Measured(seconds=None, mismatch=mismatch)
         candidate = timer(job.kernel, entry)
-        if job.holder is None:
-            first = candidate()
-            more = SCREENING_ROUNDS if first < LONG_CALL_SECONDS else 0
-            return Measured(seconds=min([first, *(candidate() for _ in range(more))]), wins=True)
-        return duel(candidate, timer(job.holder, load(job.holder.library)))
+        return contest(candidate, timer(job.holder, load(job.holder.library)) if job.holder else None)
+
+
+def contest(candidate: Callable[[], float], holder: Callable[[], float] | None) -> Measured:
+    """Each function times one turn. A candidate without a holder wins."""
+    if holder:
+        return duel(candidate, holder)
+    first = candidate()
+    more = SCREENING_ROUNDS if first < LONG_CALL_SECONDS else 0
+    return Measured(seconds=min([first, *(candidate() for _ in range(more))]), wins=True)
 
 
 def duel(candidate: Callable[[], float], holder: Callable[[], float]) -> Measured:
@@ -132,7 +138,7 @@ def duel(candidate: Callable[[], float], holder: Callable[[], float]) -> Measure
     return Measured(seconds=own, holder_seconds=other, wins=wins)
 
 
-def _mismatch(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+def mismatch_in(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
     checks = (compare(f"output {n}", *pair) for n, pair in enumerate(zip(actual, expected, strict=True)))
     return next((f"In {check.name}, {check.problem}." for check in checks if not check.agrees), None)
 

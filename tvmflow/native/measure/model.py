@@ -16,7 +16,7 @@ from tvmflow.domain.outcome import OutputCheck, Timing, Verification
 from tvmflow.errors import InputError, MachineError
 from tvmflow.native.measure import references
 from tvmflow.native.measure.agreement import compare
-from tvmflow.native.measure.rounds import alternate
+from tvmflow.native.measure.rounds import Rounds, alternate
 from tvmflow.native.measure.samples import Arrays, nudged, read, redrawn, samples_for
 
 Outputs = list[NDArray[Any]]
@@ -32,18 +32,30 @@ def open_model(compiled: Compiled, environment: Environment) -> runtime.Compiled
 
 def check_model(job: CheckModel) -> Verification:
     model = open_model(job.compiled, job.environment)
-    first = samples_for(job.compiled.library.inputs, job.model.samples)
+    with _leaving_trail(model, job.trail) as wipe_trail:
+
+        def call(inputs: Arrays) -> Outputs:
+            outputs = list(model(inputs).values())
+            wipe_trail()
+            return outputs
+
+        return check_outputs(job, call)
+
+
+def check_outputs(job: CheckModel, call: Callable[[Arrays], Outputs]) -> Verification:
+    """`call` runs the compiled model, wherever it is."""
+    library = job.compiled.library
+    first = samples_for(library.inputs, job.model.samples)
     second = redrawn(first)
-    with _leaving_trail(model, job.trail):
-        # The first inputs go last, so that whatever one call leaves behind for the next would show.
-        other, actual = (list(model(inputs).values()) for inputs in (second, first))
-    names = [spec.name for spec in model.outputs]
+    # The first inputs go last, so that whatever one call leaves behind for the next would show.
+    other, actual = call(second), call(first)
+    names = [spec.name for spec in library.outputs]
     kind: Literal["onnxruntime", "given", "unscheduled"]
     if isinstance(job.model, Given):
         if job.model.outputs is None:
             raise InputError("The model has neither a source nor expected outputs to be checked against.")
         kind, given = "given", read(job.model.outputs)
-        precision = next((spec.dtype for spec in model.inputs if spec.dtype.endswith("float16")), None)
+        precision = next((spec.dtype for spec in library.inputs if spec.dtype.endswith("float16")), None)
         checks = [compare(name, one, given[name], precision) for name, one in zip(names, actual, strict=True)]
     else:
         kind, reference, expected = _reference_for(job.model, job.environment, first)
@@ -65,9 +77,10 @@ def check_model(job: CheckModel) -> Verification:
 
 
 @contextlib.contextmanager
-def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator[None]:
+def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator[Callable[[], object]]:
+    """Give a function that empties the trail, for when no kernel is running."""
     if trail is None:
-        yield
+        yield lambda: None
         return
     trail.parent.mkdir(parents=True, exist_ok=True)
     with trail.open("wb", buffering=0) as file:
@@ -77,8 +90,7 @@ def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator
                 file.write(f"{kernel}\n".encode())
 
         model.watch(note)
-        yield
-        file.truncate(0)
+        yield lambda: file.truncate(file.seek(0))
 
 
 def _reference_for(
@@ -153,8 +165,11 @@ def time_model(job: TimeModel) -> Timing:
         contenders["reference"] = lambda: rival(inputs)
     elif found := _onnx_runtime(job.model, model.threads, inputs, optimise=True):
         contenders["reference"] = lambda: found[0](inputs.values())
-    rounds = alternate(contenders)
-    if "reference" not in contenders:
+    return timing_of(alternate(contenders))
+
+
+def timing_of(rounds: Rounds) -> Timing:
+    if "reference" not in rounds.turns:
         return Timing(seconds=rounds.seconds("model"), rounds=len(rounds))
     low, speedup, high = rounds.speedup("model", over="reference")
     return Timing(

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from tvmflow.domain.model_jobs import ProfileModel
 from tvmflow.native.measure.model import open_model
@@ -10,6 +11,9 @@ from tvmflow.native.measure.samples import samples_for
 
 SECONDS = 1.5
 FEWEST_RUNS, MOST_RUNS = 3, 100
+
+Run = list[tuple[str, float]]
+"""The kernels of one call of a model, in their order, with their seconds."""
 
 
 def profile_model(job: ProfileModel) -> dict[str, float]:
@@ -19,15 +23,28 @@ def profile_model(job: ProfileModel) -> dict[str, float]:
     model(inputs)
     marks: list[tuple[str, float]] = []
     model.watch(lambda kernel, _starting: marks.append((kernel, time.perf_counter())))
-    runs: list[list[float]] = []
-    deadline = time.perf_counter() + SECONDS
-    while len(runs) < FEWEST_RUNS or (len(runs) < MOST_RUNS and time.perf_counter() < deadline):
+
+    def run() -> Run:
         marks.clear()
         model(inputs)
-        runs.append([end - start for (_, start), (_, end) in zip(marks[::2], marks[1::2], strict=True)])
+        pairs = zip(marks[::2], marks[1::2], strict=True)
+        return [(kernel, end - start) for (kernel, start), (_, end) in pairs]
+
+    return by_task(repeat(run), job)
+
+
+def repeat(run: Callable[[], Run]) -> list[Run]:
+    runs: list[Run] = []
+    deadline = time.perf_counter() + SECONDS
+    while len(runs) < FEWEST_RUNS or (len(runs) < MOST_RUNS and time.perf_counter() < deadline):
+        runs.append(run())
+    return runs
+
+
+def by_task(runs: list[Run], job: ProfileModel) -> dict[str, float]:
     calls: dict[str, list[float]] = defaultdict(list)
-    for (kernel, _), times in zip(marks[::2], zip(*runs, strict=True), strict=True):
-        calls[kernel].append(statistics.median(times))
+    for same_call in zip(*runs, strict=True):
+        calls[same_call[0][0]].append(statistics.median(seconds for _, seconds in same_call))
 
     totals: dict[str, float] = defaultdict(float)
     counts: dict[str, int] = defaultdict(int)

@@ -32,9 +32,9 @@ def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     import tvm
 
     from tvmflow.native.graph.sources import import_model
-    from tvmflow.native.target import host_target
+    from tvmflow.native.target import target_that_runs_here
 
-    executable = tvm.compile(import_model(model).module, host_target(environment))
+    executable = tvm.compile(import_model(model).module, target_that_runs_here(environment))
     main = tvm.runtime.vm.VirtualMachine(executable, tvm.cpu())["main"]
     return lambda arrays: [tensor.numpy() for tensor in flatten(main(*map(tvm.runtime.tensor, arrays)))]
 

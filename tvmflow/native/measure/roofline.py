@@ -1,9 +1,12 @@
 """The CPU's measured limits: multiply-adds on registers, and a copy through memory."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tvm
+from numpy.typing import NDArray
 from tvm import s_tir, te
 
 from tvmflow.domain.environment import Environment, Roofline
@@ -17,16 +20,28 @@ COPY_BYTES = 8 << 20
 """Beyond a core's own caches, where a model's larger tensors live."""
 SECONDS = 0.15
 
+Fastest = Callable[[s_tir.Schedule], float]
+"""Builds a schedule, and returns the seconds of its fastest call."""
+
 
 def measure_roofline(job: MeasureRoofline) -> Roofline:
     environment = job.environment
     return threads.run(
-        lambda: Roofline(gflops=_peak_gflops(environment), gigabytes_per_second=_bandwidth(environment)),
-        environment.threads,
+        lambda: limits(environment, lambda schedule: _fastest(schedule, environment)), environment.threads
     )
 
 
-def _peak_gflops(environment: Environment) -> float:
+def limits(environment: Environment, fastest: Fastest) -> Roofline:
+    return Roofline(gflops=_peak_gflops(environment, fastest), gigabytes_per_second=_bandwidth(fastest))
+
+
+def ones_for(schedule: s_tir.Schedule) -> list[NDArray[Any]]:
+    return [
+        np.ones([int(n) for n in parameter.shape], "float32") for parameter in schedule.mod["main"].params
+    ]
+
+
+def _peak_gflops(environment: Environment, fastest: Fastest) -> float:
     """Multiply one register tile's operands, which fit the first cache, over and over."""
     unit = VectorUnit.of(environment)
     shape = (environment.threads, 6, unit.registers // 8, unit.lanes)
@@ -47,23 +62,22 @@ def _peak_gflops(environment: Environment) -> float:
     schedule.vectorize(lane)
     schedule.parallel(thread)
     schedule.decompose_reduction(block, steps[0])
-    return 2 * float(np.prod(shape)) * STEPS * DEPTH / _fastest(schedule, environment) / 1e9
+    return 2 * float(np.prod(shape)) * STEPS * DEPTH / fastest(schedule) / 1e9
 
 
-def _bandwidth(environment: Environment) -> float:
+def _bandwidth(fastest: Fastest) -> float:
     source = te.placeholder((COPY_BYTES // 4,))
     copy = te.compute(source.shape, lambda i: source[i] + 1, name="copy")
     schedule = s_tir.Schedule(te.create_prim_func([source, copy]))
     outer, lanes = schedule.split(schedule.get_loops(schedule.get_sblock("copy"))[0], [None, 64])
     schedule.parallel(outer)
     schedule.vectorize(lanes)
-    return 2 * COPY_BYTES / _fastest(schedule, environment) / 1e9
+    return 2 * COPY_BYTES / fastest(schedule) / 1e9
 
 
 def _fastest(schedule: s_tir.Schedule, environment: Environment) -> float:
     entry = tvm.tirx.build(schedule.mod, host_target(environment))["main"]
-    shapes = ([int(extent) for extent in parameter.shape] for parameter in schedule.mod["main"].params)
-    tensors = [tvm.runtime.tensor(np.ones(shape, "float32")) for shape in shapes]
+    tensors = [tvm.runtime.tensor(array) for array in ones_for(schedule)]
     entry(*tensors)
     times: list[float] = []
     while sum(times) < SECONDS:

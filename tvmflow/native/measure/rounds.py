@@ -4,10 +4,14 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 TURN_SECONDS = 0.12
 MOST_CALLS_A_TURN = 200
 LONGEST_SETTLING = 0.6
+
+Clock = Callable[[Callable[[], Any]], float]
+"""Makes one call, and returns its seconds."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,17 @@ class Rounds:
 
 
 def alternate(
-    contenders: Mapping[str, Callable[[], object]], seconds: float | None = None, fewest_rounds: int = 5
+    contenders: Mapping[str, Callable[[], object]],
+    seconds: float | None = None,
+    fewest_rounds: int = 5,
+    clock: Clock | None = None,
 ) -> Rounds:
     """Give the contenders short turns, in an order that rotates, for about `seconds`.
 
     By default that is between one second for small models and seven for large ones.
     """
-    warm = {name: _warm_up(call) for name, call in contenders.items()}
+    clock = clock or _timed
+    warm = {name: _warm_up(call, clock) for name, call in contenders.items()}
     if seconds is None:
         seconds = min(max(100 * sum(warm.values()), 1.0), 7.0)
     order = list(contenders)
@@ -45,7 +53,7 @@ def alternate(
         for name in order:
             if len(order) > 1 and name != (order[0] if rounds else None):
                 settle()
-            turns[name].append(_turn(contenders[name], warm[name]))
+            turns[name].append(_turn(contenders[name], warm[name], clock))
         order, rounds = [order[-1], *order[:-1]], rounds + 1
     return Rounds(turns)
 
@@ -60,16 +68,16 @@ def settle() -> None:
             return
 
 
-def _warm_up(call: Callable[[], object]) -> float:
-    first = _timed(call)
-    return first if first > 2 else min(_timed(call), _timed(call))
+def _warm_up(call: Callable[[], object], clock: Clock) -> float:
+    first = clock(call)
+    return first if first > 2 else min(clock(call), clock(call))
 
 
-def _turn(call: Callable[[], object], expected: float) -> float:
+def _turn(call: Callable[[], object], expected: float, clock: Clock) -> float:
     if expected < TURN_SECONDS:
         call()  # Wakes its threads and refills the caches.
     calls = min(max(round(TURN_SECONDS / expected), 1), MOST_CALLS_A_TURN)
-    return statistics.median(_timed(call) for _ in range(calls))
+    return statistics.median(clock(call) for _ in range(calls))
 
 
 def _timed(call: Callable[[], object]) -> float:

@@ -1,0 +1,1 @@
+"""Running libraries on a device, through TVM's RPC. The device needs nothing of tvmflow."""

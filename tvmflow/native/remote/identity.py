@@ -1,0 +1,45 @@
+"""What a device is, and whether it can run the target's code."""
+
+import re
+
+from tvmflow.native import cpu
+from tvmflow.native.remote.device import Device
+from tvmflow.runtime import host
+
+
+class Identity:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._cpuinfo = device.read(cpu.CPUINFO)
+
+    @property
+    def cores(self) -> int:
+        """The physical cores that the server may use, counted as for this machine."""
+        allowed = int(self._device.agent["processors"]())
+        physical = set(
+            re.findall(r"^physical id\s*:\s*(\d+)$(?s:.*?)^core id\s*:\s*(\d+)$", self._cpuinfo, re.M)
+        )
+        return min(allowed, max(len(physical) or allowed, 2))
+
+    @property
+    def name(self) -> str:
+        device, environment = self._device, self._device.environment
+        board = cpu.brand(self._cpuinfo, device.read(cpu.BOARD)) or environment.architecture
+        has_gpu = environment.kind != "llvm" and device.processor.exist
+        gpu = f"{device.processor.device_name} in " if has_gpu else ""
+        return f"{gpu}{board} (over RPC)"
+
+    @property
+    def shortfall(self) -> str | None:
+        """Say what the target needs and the device lacks, if anything."""
+        environment = self._device.environment
+        listed = re.search(r"^(?:flags|Features)\s*:(.*)$", self._cpuinfo, re.MULTILINE)
+        known = host.FEATURES.get(environment.architecture, {})
+        flags = set(listed[1].split()) if listed else set()
+        missing = [name for name in environment.cpu_features if name in known and known[name] not in flags]
+        # An emulator may show its host's flags, which say nothing about this architecture.
+        if missing and flags & set(known.values()):
+            return f"its CPU lacks {', '.join(missing)}"
+        if environment.kind != "llvm" and not self._device.processor.exist:
+            return f"its TVM finds no {environment.kind} device"
+        return None
