@@ -3,11 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from tests.support import workers
+from tests.support.cuda import ptx_of
 from tests.support.site import ROOT, Site
 from tvmflow.config.project import read_options
 from tvmflow.journal.file import read_state
@@ -49,8 +49,7 @@ def test_a_task_without_a_valid_gpu_candidate_is_cured_by_other_rules(site):
     assert "used before its definition" in failure["cause"]
     assert (summary["verified"], summary["latency_ms"], summary["tasks"]["fallback"]) == (False, None, 0)
     if shutil.which("nvcc"):
-        (site.folder / "kernel.cu").write_text(kept_source(site, workers.ORIN))
-        subprocess.run(["nvcc", "-arch=sm_87", "--ptx", "kernel.cu"], cwd=site.folder, check=True)
+        assert ".entry" in ptx_of(kept_source(site, workers.ORIN), site.folder)
 
     refused = site.run(*command, "--no-resolve", "--json")
     assert (refused.returncode, json.loads(refused.stdout)["tasks"]["unresolved"]) == (1, 1)

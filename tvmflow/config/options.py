@@ -114,6 +114,12 @@ OPTIONS = (
         names_file=True,
     ),
     Option("layout", "NAME", _layout, "auto, channels_last or channels_first."),
+    Option(
+        "precision",
+        "model|float16",
+        values.choice("model", "float16"),
+        "float16 rounds what convolutions and matrix products read.",
+    ),
     Option("resolve", None, values.flag, "Retry failed tasks. With --no-resolve they are only diagnosed."),
     Option("strict", None, values.flag, "Exit with 1 if any task falls back on a default schedule."),
     Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),

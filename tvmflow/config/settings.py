@@ -35,6 +35,7 @@ class Settings(Frozen):
     seed: int = 0
     strategy: str = "descent"
     layout: Literal["auto", "channels_last", "channels_first"] = "auto"
+    precision: Literal["model", "float16"] = "model"
     resolve: bool = True
     strict: bool = False
     remedies: str | None = None

@@ -23,6 +23,8 @@ class Environment(Frozen):
     threads: int
     tvm_version: str
     ffi_version: str
+    gpu_state: tuple[tuple[str, str], ...] = ()
+    """The driver, clocks and power mode of a local NVIDIA GPU when the run began, by name."""
 
     @property
     def key(self) -> str:

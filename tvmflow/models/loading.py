@@ -9,12 +9,14 @@ import onnx
 
 from tvmflow.config.settings import Settings
 from tvmflow.domain.model import SEEDED_NOTICE, ModelInfo
+from tvmflow.errors import InputError
 from tvmflow.models import zoo
 from tvmflow.models.arrays import read_arrays
 from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.onnx_file import Found
+from tvmflow.models.precision import round_products
 from tvmflow.models.protos import fed_inputs, tensor_spec
 from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.repair import prepare
@@ -29,6 +31,10 @@ GPU_TARGET = re.compile(r"cuda|nvidia|opencl|metal|vulkan|rocm|webgpu|gpu", re.I
 def load(settings: Settings) -> LoadedModel:
     """Raises InputError for whatever is wrong with the model, `--input` or `--data`."""
     if match := PYTHON_SOURCE.fullmatch(settings.model):
+        if settings.precision != "model":
+            raise InputError(
+                "--precision converts ONNX models. In a Python file, give the tensors that type."
+            )
         return load_python(Path(match["file"]).expanduser().absolute(), match["function"], settings)
     return _load_onnx(find_onnx(settings.model), settings)
 
@@ -52,6 +58,9 @@ def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
     prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
     uses = uses_of_inputs(source.graph, repaired.shapes)
     notices += repaired.notices + fit_to_reference(source, prepared)
+
+    if settings.precision == "float16":
+        notices.append(round_products(prepared))
 
     inputs = tuple(map(tensor_spec, fed_inputs(prepared.graph)))
     info = ModelInfo(

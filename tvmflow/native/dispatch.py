@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 from tvmflow.domain.jobs import Job
+from tvmflow.runtime.cuda_toolkit import use_pip_toolkit
 
 # By name, so that a worker imports only what its jobs need.
 HANDLERS = {
@@ -26,4 +27,5 @@ HANDLERS = {
 
 
 def handle(job: Job[Any]) -> object:
+    use_pip_toolkit()
     return pkgutil.resolve_name(f"tvmflow.native.{HANDLERS[type(job).__name__]}")(job)

@@ -13,6 +13,7 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.native import cpu
+from tvmflow.native.gpu_state import gpu_state
 from tvmflow.native.target_text import Config, parse_target, to_config
 
 COMPILE_ONLY = "To compile for it without running anything, add --measure none."
@@ -31,6 +32,7 @@ def describe_target(job: DescribeTarget) -> Environment:
         host = _create(_complete_cpu(config.get("host") or {"kind": "llvm"}))
         target = _create(_complete_gpu(config) | {"host": to_config(host)})
     triple = str(host.attrs["mtriple"])
+    on_local_cuda = kind == "cuda" and job.measure == "local"
     return Environment(
         target=json.dumps(to_config(target), sort_keys=True),
         target_name=_label(target),
@@ -42,6 +44,7 @@ def describe_target(job: DescribeTarget) -> Environment:
         threads=threads,
         tvm_version=tvm.__version__,
         ffi_version=tvm_ffi.__version__,
+        gpu_state=tuple(gpu_state().items()) if on_local_cuda else (),
     )
 
 
@@ -145,8 +148,12 @@ def _local_device(text: str, target: Target, host: Target) -> str:
     device = tvm.device(kind)
     if not device.exist:
         remedy = "Check its driver" if tvm.runtime.enabled(kind) else f"This TVM has no {kind} runtime"
+        if kind == "cuda":  # TVM's CUDA runtime doesn't load without either.
+            remedy = "Check that its driver is for CUDA 13, and that tvmflow's extra `cuda` is installed"
         raise InputError(
             f"The target {text!r} needs a {kind} device, and none was found on this machine. "
             f"{remedy}. {COMPILE_ONLY}"
         )
-    return str(device.device_name)
+    # One power mode's timings don't hold for another.
+    mode = gpu_state().get("power_mode")
+    return f"{device.device_name} ({mode})" if mode else str(device.device_name)

@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 from tvm.s_tir import meta_schedule as ms
 
 from tvmflow.domain.task import Workload
+from tvmflow.native.intrinsics import import_intrinsics
 
 
 def as_module(func: tirx.PrimFunc) -> tvm.IRModule:
@@ -36,6 +37,8 @@ def trace_json(schedule: s_tir.Schedule) -> str:
 
 
 def replay(module: tvm.IRModule, trace: str) -> s_tir.Schedule:
+    if '"Tensorize"' in trace:  # It names its intrinsics, and another worker may have made it.
+        import_intrinsics()
     schedule = s_tir.Schedule(module)
     s_tir.Trace.apply_json_to_schedule(json.loads(trace), schedule)
     return schedule

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from . import host
+from .cuda_toolkit import use_pip_toolkit
 from .errors import IncompatibleModelError
 from .manifest import Manifest, checksum
 
@@ -59,6 +60,7 @@ def _release(version: str) -> str:
 
 
 def _device_mismatch(manifest: Manifest) -> str | None:
+    use_pip_toolkit()
     import tvm
 
     try:

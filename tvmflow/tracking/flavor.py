@@ -19,7 +19,7 @@ import tvmflow
 from tvmflow.domain.model_jobs import Compiled
 from tvmflow.domain.provenance import FORMAT_VERSION, Provenance
 from tvmflow.errors import InputError, MachineError
-from tvmflow.runtime import Manifest, guard
+from tvmflow.runtime import Manifest, cuda_toolkit, guard
 from tvmflow.tracking.flavor_signature import add_signature_and_example
 
 FLAVOR = "tvm"
@@ -108,11 +108,11 @@ def needs(manifest: Manifest) -> dict[str, Any]:
 
 
 def runtime_requirements(manifest: Manifest) -> list[str]:
-    extra = "[cuda]" if manifest.kind == "cuda" else ""
     return [
-        f"apache-tvm{extra}=={manifest.tvm_version}",
+        f"apache-tvm=={manifest.tvm_version}",
         f"apache-tvm-ffi=={manifest.ffi_version}",
         f"numpy=={metadata.version('numpy')}",
+        *(cuda_toolkit.REQUIREMENTS if manifest.kind == "cuda" else ()),
     ]
 
 

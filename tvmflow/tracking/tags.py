@@ -58,6 +58,7 @@ def run_tags(state: RunState) -> dict[str, str]:
             values[TARGET] = environment.target_name
             values["tvmflow.target"] = environment.target
             values["tvmflow.device"] = environment.device
+            values |= {f"tvmflow.gpu.{name}": value for name, value in environment.gpu_state}
     if state.verification:
         values["tvmflow.reference"] = state.verification.reference
     if state.registration:

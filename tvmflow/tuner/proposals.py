@@ -81,6 +81,8 @@ def _job(run: Run, request: Request) -> Propose:
         for index, skipped in task.duplicates
         if (index, skipped.workload, skipped.candidate.origin) == (attempt, workload.hash, Origin.SEARCH)
     ]
+    if workload.knobs:  # Descent's schedules lie outside the strategy's space, and it can't mutate them.
+        history = [each for each in history if each[0].decisions.keys() != workload.knobs.keys()]
     return Propose(
         workload=workload,
         plan=run.plan_of(task),

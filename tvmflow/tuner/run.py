@@ -21,6 +21,9 @@ from tvmflow.journal.state import RunState
 from tvmflow.journal.task_state import TaskState
 from tvmflow.resolve import diagnosis
 
+GPU_BUILD_SECONDS = 120
+"""A build also runs the device's compiler, and a worker's first with tensor cores imports intrinsics."""
+
 
 class StageFailed(Exception):
     """A failure of the whole model or of the machine, rather than of one task."""
@@ -50,7 +53,11 @@ class Run:
     @property
     def constructs(self) -> bool:
         """Whether tasks have constructed schedules to start from."""
-        return self.settings.space == "auto" and self.environment.kind == "llvm"
+        return self.settings.space == "auto"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.environment.kind != "llvm"
 
     @property
     def builders(self) -> int:
@@ -60,7 +67,7 @@ class Run:
     def graph(self) -> GraphPlan:
         layout = "channels_last" if self.settings.layout == "auto" else self.settings.layout
         return self.state.next_graph or GraphPlan(
-            pipeline="tiled" if self.constructs else "stock", layout=layout
+            pipeline="tiled" if self.constructs and not self.on_gpu else "stock", layout=layout
         )
 
     @property
@@ -69,7 +76,12 @@ class Run:
         if strategy == "descent" and not self.constructs:
             # Without timings an evolutionary search has nothing to learn from.
             strategy = "evolutionary" if self.measures else "replay-trace"
-        return Plan(strategy=strategy)
+        if not self.on_gpu:
+            return Plan(strategy=strategy)
+        # A GPU's constructed schedules have few knobs, and no tensor cores.
+        return Plan(
+            strategy="evolutionary" if strategy == "descent" else strategy, build_seconds=GPU_BUILD_SECONDS
+        )
 
     def plan_of(self, task: TaskState) -> Plan:
         retry = task.attempts[-1].retry
@@ -77,7 +89,7 @@ class Run:
 
     def starts_constructed(self, plan: Plan) -> bool:
         """A remedy that changes the strategy to a sampling one means to get away from that start."""
-        return self.constructs and plan.strategy in {"descent", self.settings.strategy}
+        return self.constructs and plan.strategy in {"descent", self.first_plan.strategy}
 
     def scratch(self, plan: Plan | None = None) -> Path:
         """A folder that a remedy names may hold other files, so the run keeps to its own inside it."""

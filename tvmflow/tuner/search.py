@@ -102,8 +102,12 @@ class Search:
         return offers, requests
 
     def _starts(self, task: TaskState) -> list[descent.Move]:
-        """A strategy searches one workload, so the variants duel first to decide which."""
-        return descent.untried_variants(task) if self.run.starts_constructed(self.run.plan_of(task)) else []
+        """A strategy searches one workload, so the variants duel first. On a GPU, descent has its turn."""
+        if not self.run.starts_constructed(self.run.plan_of(task)):
+            return []
+        if self.run.on_gpu:
+            return descent.next_moves(task, self.run.state.tasks.values())
+        return descent.untried_variants(task)
 
     def _is_full(self, offers: list[Offer], requests: list[Request]) -> bool:
         return len(offers) >= _TRIALS_A_BUILDER * self.run.builders or len(requests) >= self.run.builders

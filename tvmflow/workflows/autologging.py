@@ -19,7 +19,7 @@ from tvmflow.domain.model import ModelInfo
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
-from tvmflow.native.script.intrinsics import import_intrinsics
+from tvmflow.native.intrinsics import import_intrinsics
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve.diagnosis import headline
 from tvmflow.tracking import store, tags

@@ -74,7 +74,7 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
         timing=state.timing,
         source=model.source.name,
         function=model.function,
-        settings={"space": settings.space, "layout": settings.layout},
+        settings={"space": settings.space, "layout": settings.layout, "precision": settings.precision},
     )
 
 

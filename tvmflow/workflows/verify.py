@@ -84,9 +84,8 @@ def _require_runnable(provenance: Provenance, compiled: Path, address: str, wher
 
 def _reference(provenance: Provenance, folder: Path, temporary: Path) -> ModelFiles | Given:
     if provenance.source:
-        return models.load(Settings.model_validate(source_options(provenance, folder))).save(
-            temporary / "model"
-        )
+        options = provenance.settings | source_options(provenance, folder)
+        return models.load(Settings.model_validate(options)).save(temporary / "model")
     if not (folder / flavor.OUTPUTS_FILE).exists():
         raise InputError(
             "This model was saved with neither a source nor expected outputs, so there is nothing to check "

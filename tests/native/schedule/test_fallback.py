@@ -48,7 +48,7 @@ def test_awkward_kernels_get_a_valid_gpu_schedule(target, files, tmp_path):
 
 
 def test_a_kernel_that_no_rule_takes_gets_a_launch_for_each_stage(tmp_path, monkeypatch):
-    monkeypatch.setattr(fallback, "_dlight_rules", tuple)
+    monkeypatch.setattr(fallback, "_dlight_rules", lambda tiles: ())
     graph = "net (float[5,7] x) => (float[5,7] y) { y = Softmax(x) }"
     (task,) = workers.extract(workers.onnx_files(tmp_path, graph), ORIN).tasks
     module = fallback.fallback_schedule(

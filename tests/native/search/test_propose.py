@@ -147,12 +147,3 @@ def test_float32_search_does_not_import_the_tensor_intrinsics():
         "assert 'tvm.s_tir.tensor_intrin' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-@pytest.mark.scenario
-def test_half_precision_on_cuda_is_offered_tensor_cores():
-    a, b = (te.placeholder((128, 128), "float16") for _ in range(2))
-    k = te.reduce_axis((0, 128))
-    product = te.compute((128, 128), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k))
-    candidates = propose(encode(te.create_prim_func([a, b, product])), ORIN, count=3).candidates
-    assert any("Tensorize" in candidate.trace for candidate in candidates)

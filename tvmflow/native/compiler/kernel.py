@@ -45,7 +45,7 @@ def _schedule(module: tvm.IRModule, candidate: Candidate, environment: Environme
     if candidate.trace is not None:
         return replay(module, candidate.trace)
     if candidate.origin is Origin.FALLBACK or environment.kind != "llvm":
-        return fallback_schedule(module, environment)
+        return fallback_schedule(module, environment, candidate.decisions)
     schedule = s_tir.Schedule(module)
     construct(schedule, candidate.decisions, environment)
     return schedule

@@ -14,9 +14,11 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import Task, Variant, Workload
 from tvmflow.native.graph.calls import called_kernels, kernels
 from tvmflow.native.graph.constants import fold_constants
+from tvmflow.native.graph.halves import multiply_halves
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.provenance import Source, trace_sources
 from tvmflow.native.schedule.construct import knobs
+from tvmflow.native.schedule.gpu_product import product_knobs
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import encode
 
@@ -31,6 +33,8 @@ def lower_stock(module: tvm.IRModule, environment: Environment, *, fuse: bool) -
         plain = passes.CanonicalizeBindings()(passes.DecomposeOpsForInference()(module))
         if fuse:  # It only saves time, so the last resort does without.
             plain = fold_constants(plain)
+        if environment.kind != "llvm":
+            plain = multiply_halves(plain)
         legalized = tvm.transform.Sequential(
             [
                 relax.backend.DispatchSampling(),
@@ -78,7 +82,9 @@ def find_tasks(
 
 
 def tunable(func: tirx.PrimFunc, environment: Environment) -> Workload:
-    return encode(func, knobs(func, environment) if environment.kind == "llvm" else None)
+    if environment.kind == "llvm":
+        return encode(func, knobs(func, environment))
+    return encode(func, product_knobs(func) if environment.kind == "cuda" else None)
 
 
 def is_static(func: tirx.PrimFunc) -> bool:

@@ -27,7 +27,7 @@ def find_divergence(job: FindDivergence) -> Divergence | None:
     tensors = typed_tensors(prepared)
     producers = {name: node for node in source.graph.node for name in node.output if name in tensors}
     inputs = samples_for([tensors[value.name] for value in prepared.graph.input], files.samples)
-    precision = references.coarsest_float(files.source)
+    precision = references.coarsest_float(files)
 
     for names in _rounds({name: math.prod(tensors[name].shape) for name in tensors if name in producers}):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -59,7 +59,7 @@ def check_outputs(job: CheckModel, call: Callable[[Arrays], Outputs]) -> Verific
         checks = [compare(name, one, given[name], precision) for name, one in zip(names, actual, strict=True)]
     else:
         kind, reference, expected = _reference_for(job.model, job.environment, first)
-        precision = None if job.model.function else references.coarsest_float(job.model.source)
+        precision = None if job.model.function else references.coarsest_float(job.model)
         checks = _compare_all(names, actual, _ties_settled(actual, expected, reference, first), precision)
         if all(check.agrees for check in checks) and (expected_too := _attempt(reference, second)):
             again = _compare_all(

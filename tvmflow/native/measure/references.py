@@ -39,8 +39,12 @@ def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     return lambda arrays: [tensor.numpy() for tensor in flatten(main(*map(tvm.runtime.tensor, arrays)))]
 
 
-def coarsest_float(path: Path) -> str | None:
-    """Return the 16-bit float type that an ONNX model computes in anywhere, if there is one."""
+def coarsest_float(model: ModelFiles) -> str | None:
+    """Return the 16-bit float type that an ONNX model has anywhere, or was converted to, if there is one."""
+    return _coarsest_in(model.source) or _coarsest_in(model.prepared)
+
+
+def _coarsest_in(path: Path) -> str | None:
     import onnx
 
     graph = onnx.load(path, load_external_data=False).graph

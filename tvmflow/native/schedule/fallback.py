@@ -9,11 +9,14 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
+from tvm.s_tir.dlight import gpu
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.target import Target
 
 from tvmflow.domain.environment import Environment
+from tvmflow.domain.task import Decisions
 from tvmflow.native.compiler.limits import build_for_gpu, launches, written_by_host
+from tvmflow.native.schedule.gpu_product import TiledProduct
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import replay, trace_json
@@ -24,7 +27,10 @@ JOBS_A_THREAD = 8
 GPU_THREADS = 256
 
 
-def fallback_schedule(module: tvm.IRModule, environment: Environment) -> s_tir.Schedule:
+def fallback_schedule(
+    module: tvm.IRModule, environment: Environment, tiles: Decisions | None = None
+) -> s_tir.Schedule:
+    """On a GPU it is also where search starts, and `tiles` are the decisions for a product's knobs."""
     if environment.kind == "llvm":
         schedule = s_tir.Schedule(module)
         parallelize_blocks(schedule, environment.threads)
@@ -34,7 +40,7 @@ def fallback_schedule(module: tvm.IRModule, environment: Environment) -> s_tir.S
     target = tvm_target(environment)
     if fused := single_launch(module, target):
         return fused
-    for attempt in _dlight_rules():
+    for attempt in _dlight_rules(tiles or {}):
         # A rule may raise, leave steps out of its trace, or go beyond the device's limits.
         with contextlib.suppress(Exception):
             with target:
@@ -52,10 +58,9 @@ def parallelize_blocks(schedule: s_tir.Schedule, threads: int) -> None:
     _each_block(schedule, functools.partial(_parallelize, threads=threads))
 
 
-def _dlight_rules() -> Iterator[Any]:
-    from tvm.s_tir.dlight import gpu
-
-    for rule in (gpu.Matmul, gpu.GEMV, gpu.Reduction, gpu.GeneralReduction, gpu.Fallback):
+def _dlight_rules(tiles: Decisions) -> Iterator[Any]:
+    yield TiledProduct(tiles)
+    for rule in (gpu.GEMV, gpu.Reduction, gpu.GeneralReduction, gpu.Fallback):
         yield rule()
 
 

@@ -13,6 +13,7 @@ from tvm.target import Target
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.plan import Plan
 from tvmflow.errors import InputError, did_you_mean
+from tvmflow.native.intrinsics import import_intrinsics
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
 
@@ -60,6 +61,7 @@ def _stock(
 ) -> tuple[list[ms.ScheduleRule], list[ms.Postproc], dict[ms.Mutator, float]]:
     types = {str(param.dtype) for param in module["main"].params}
     if types & INTRINSIC_INPUTS.get(target.kind.name, set()):
+        import_intrinsics()
         chosen = ms.TuneContext(module, target=target, space_generator="post-order-apply", num_threads=1)
         generator = chosen.space_generator
         mutators = {mutator: float(share) for mutator, share in generator.mutator_probs.items()}

@@ -1,0 +1,19 @@
+"""What can be done with CUDA code on this machine."""
+
+import shutil
+import subprocess
+
+import pytest
+import tvm
+
+from tvmflow.runtime.cuda_toolkit import use_pip_toolkit
+
+use_pip_toolkit()
+needs_gpu = pytest.mark.skipif(not tvm.cuda().exist, reason="needs an NVIDIA GPU")
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+
+
+def ptx_of(source, folder):
+    (folder / "kernel.cu").write_text(source)
+    subprocess.run(["nvcc", "-arch=sm_87", "--ptx", "kernel.cu"], cwd=folder, check=True)
+    return (folder / "kernel.ptx").read_text()
