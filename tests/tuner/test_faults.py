@@ -194,7 +194,15 @@ def test_a_strategy_that_raises_costs_no_task(tmp_path):
 
 def test_a_task_that_the_budget_never_reaches_is_starved(tmp_path):
     files = onnx_files(tmp_path, TWO_RELUS)
-    state = tune(tmp_path / "run", Immediate(handle), files, environment_of(ORIN), measure="none", trials=1)
+    state = tune(
+        tmp_path / "run",
+        Immediate(handle),
+        files,
+        environment_of(ORIN),
+        space="stock",
+        measure="none",
+        trials=1,
+    )
 
     stories = sorted(story(task.attempts) for task in state.tasks.values())
     assert stories == [[], ["starved", "fall_back"]]

@@ -36,10 +36,11 @@ def test_unfused_has_a_task_an_operator(files):
     assert tasks[2].nodes == ("first_relu", "second_relu")
 
 
-def test_a_gpu_gets_the_stock_tasks_without_knobs(files):
+def test_a_gpu_gets_the_stock_tasks_with_knobs_for_its_products_alone(files):
     extracted = extract(files, ORIN, GraphPlan())
     assert keys(extracted) == keys(extract(files))
-    assert not extracted.tasks[0].variants[0].workloads[0].knobs
+    with_knobs = [task for task in extracted.tasks if task.variants[0].workloads[0].knobs]
+    assert with_knobs == [task for task in extracted.tasks if "conv2d" in task.operators] != []
 
 
 def test_keys_depend_neither_on_weights_nor_on_what_else_is_in_the_model(files, tmp_path):
