@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from tests.runtime.libraries import affine, build
-from tests.workflows.releases import INPUTS, FinishedRun, Replaying, private_store, scale_of
+from tests.support.tracked import own_store
+from tests.workflows.releases import INPUTS, FinishedRun, Replaying, scale_of
 from tvmflow.cli import main
 from tvmflow.tracking import registry
 from tvmflow.tracking.registry_download import locate
@@ -17,7 +18,7 @@ from tvmflow.tracking.registry_download import locate
 
 @pytest.fixture(scope="module")
 def client(store_template, tmp_path_factory):
-    with private_store(store_template, tmp_path_factory.mktemp("store")) as client:
+    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
         yield client
 
 

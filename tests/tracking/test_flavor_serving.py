@@ -16,8 +16,9 @@ import pytest
 import requests
 
 from tests.runtime.libraries import affine, build
+from tests.support.tracked import own_store
 from tests.support.waiting import wait_until
-from tests.workflows.releases import FinishedRun, private_store, scale_of
+from tests.workflows.releases import FinishedRun, scale_of
 from tvmflow.workflows.export import export
 
 pytestmark = pytest.mark.scenario
@@ -63,7 +64,7 @@ def ask(url, number):
 
 
 def test_eight_clients_get_right_answers_and_memory_stays_level(built, store_template, tmp_path):
-    with private_store(store_template, tmp_path) as client:
+    with own_store(store_template, tmp_path) as client:
         FinishedRun(client, built).release(name="served")
         serve = ("models", "serve", "-m", "models:/served@champion", "--env-manager", "local")
         with (
@@ -82,7 +83,7 @@ def test_eight_clients_get_right_answers_and_memory_stays_level(built, store_tem
 
 def test_mlflow_models_predict(built, store_template, tmp_path):
     (tmp_path / "in.json").write_text(json.dumps({"inputs": {"x": [[1, 2, 3]] * 2, "shift": [[0], [1]]}}))
-    with private_store(store_template, tmp_path) as client:
+    with own_store(store_template, tmp_path) as client:
         FinishedRun(client, built, agrees=None).release(name="batch")
         command = "mlflow models predict -m models:/batch/1 -i in.json -o out.json --env-manager local"
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -96,7 +97,7 @@ def test_mlflow_models_predict(built, store_template, tmp_path):
 
 
 def test_through_a_tracking_server_that_proxies_artifacts(built, store_template, tmp_path):
-    with private_store(store_template, tmp_path):
+    with own_store(store_template, tmp_path):
         store = ("--backend-store-uri", mlflow.get_tracking_uri(), "--artifacts-destination", "artifacts")
         with mlflow_server("server", *store, "--workers", "1", folder=tmp_path, probe="/health") as (url, _):
             mlflow.set_tracking_uri(url)

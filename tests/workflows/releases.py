@@ -1,16 +1,11 @@
-"""A private store, and runs that have reached their release, without the cost of tuning."""
+"""Runs that have reached their release, without the cost of tuning."""
 
 import shutil
 from concurrent.futures import Future
-from contextlib import contextmanager
 
-import mlflow
 import numpy as np
-import pytest
-from mlflow import MlflowClient
 
 import tvmflow
-from tests.support.site import copy_store
 from tvmflow.config.settings import Settings
 from tvmflow.domain.model_jobs import TimeModel
 from tvmflow.domain.outcome import OutputCheck, Timing, Verification
@@ -28,18 +23,6 @@ INPUTS = {"x": np.ones((2, 3), "float32"), "shift": np.zeros((2, 1), "float32")}
 def scale_of(address):
     """Tell the weights of an `affine` model by what it computes."""
     return float(tvmflow.load_model(address)(INPUTS)["y"][0, 0])
-
-
-@contextmanager
-def private_store(template, folder):
-    uri = copy_store(template, folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MLFLOW_TRACKING_URI", uri)
-        mlflow.set_tracking_uri(uri)
-        try:
-            yield MlflowClient(uri)
-        finally:
-            mlflow.set_tracking_uri(None)
 
 
 class Replaying(Executor):

@@ -10,7 +10,7 @@ import pytest
 
 import tvmflow
 from tests.runtime.libraries import parse
-from tests.workflows.releases import private_store
+from tests.support.tracked import own_store
 from tvmflow.runtime import host
 from tvmflow.tracking import registry
 from tvmflow.tracking import registry_tags as tags
@@ -50,7 +50,7 @@ def test_the_name_always_loads_the_right_weights(store_template, tmp_path):
     (first, old), (second, new) = trained(0), trained(1)
     path = tmp_path / "net.onnx"
     onnx.save(first, path)
-    with private_store(store_template, tmp_path) as client:
+    with own_store(store_template, tmp_path) as client:
         fast = {"layout": "channels_last"}
         tuned = tune(path, **fast)
         assert_loads("net", 1, old)

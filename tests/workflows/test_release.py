@@ -8,7 +8,8 @@ from mlflow import MlflowClient
 
 import tvmflow
 from tests.runtime.libraries import affine, build
-from tests.workflows.releases import FinishedRun, Replaying, private_store, scale_of
+from tests.support.tracked import own_store
+from tests.workflows.releases import FinishedRun, Replaying, scale_of
 from tvmflow.journal.file import read_state
 from tvmflow.tracking import registry, registry_turns
 from tvmflow.tracking import registry_tags as tags
@@ -16,7 +17,7 @@ from tvmflow.tracking import registry_tags as tags
 
 @pytest.fixture(scope="module")
 def client(store_template, tmp_path_factory):
-    with private_store(store_template, tmp_path_factory.mktemp("store")) as client:
+    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
         yield client
 
 

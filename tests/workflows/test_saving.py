@@ -10,7 +10,8 @@ from tvm.relax.frontend.onnx import from_onnx
 
 import tvmflow
 from tests.runtime.libraries import affine, environment
-from tests.workflows.releases import INPUTS, Replaying, private_store, scale_of
+from tests.support.tracked import own_store
+from tests.workflows.releases import INPUTS, Replaying, scale_of
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.workflows import saving
 
@@ -31,7 +32,7 @@ def jobs_in_this_process(monkeypatch):
 
 def test_detached_weights_are_logged_verified_and_registered(script, store_template, tmp_path):
     executable, weights = script
-    with private_store(store_template, tmp_path) as client:
+    with own_store(store_template, tmp_path) as client:
         with mlflow.start_run() as run:
             logged = tvmflow.log_model(
                 executable,
