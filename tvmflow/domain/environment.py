@@ -24,7 +24,7 @@ class Environment(Frozen):
     tvm_version: str
     ffi_version: str
     gpu_state: tuple[tuple[str, str], ...] = ()
-    """The driver, clocks and power mode of a local NVIDIA GPU when the run began, by name."""
+    """The driver, clocks and power mode of an NVIDIA GPU when the run began, by name."""
 
     @property
     def key(self) -> str:

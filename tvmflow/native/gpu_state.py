@@ -1,12 +1,15 @@
-"""What this machine's NVIDIA GPU is set to, as far as it tells. Timings depend on all of it."""
+"""What an NVIDIA GPU is set to, as far as its machine tells anyone. Timings depend on all of it."""
 
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-ROOT = Path("/")
+Read = Callable[[str], str]
+"""Returns a file of the GPU's machine, or nothing if it has no such file."""
+
 SMI_FIELDS = {
     "driver_version": "driver",
     "clocks.sm": "clock_mhz",
@@ -15,50 +18,56 @@ SMI_FIELDS = {
     "clocks.max.mem": "max_memory_clock_mhz",
     "power.limit": "power_limit_watts",
 }
-DEVFREQ_FILES = {"cur_freq": "clock_mhz", "min_freq": "min_clock_mhz", "max_freq": "max_clock_mhz"}
+JETSON_GPUS = ("17000000.gpu", "17000000.ga10b", "17000000.gv11b", "gpu-gpc-0")
+JETSON_CLOCKS = {"cur_freq": "clock_mhz", "min_freq": "min_clock_mhz", "max_freq": "max_clock_mhz"}
 
 
-def gpu_state() -> dict[str, str]:
-    """A Jetson's nvidia-smi, where it has one, knows no clocks. Nothing here needs root."""
-    return _from_smi() | _from_jetson()
+def local_state() -> dict[str, str]:
+    return state_in_files(read_here) | _from_smi()
+
+
+def state_in_files(read: Read) -> dict[str, str]:
+    """All that a Jetson tells, and another machine's driver. A Jetson's nvidia-smi knows no clocks."""
+    state = {}
+    if driver := re.match(r"NVRM version:.*?\s(\d+\.[\d.]+)\s", read("/proc/driver/nvidia/version")):
+        state["driver"] = driver[1]
+    if release := re.match(r"# R(\d+) .*?REVISION: ([\d.]+)", read("/etc/nv_tegra_release")):
+        state["jetson_linux"] = f"{release[1]}.{release[2]}"
+    if mode := _power_mode(read):
+        state["power_mode"] = mode
+    for gpu in JETSON_GPUS:
+        for file, name in JETSON_CLOCKS.items():
+            if (hertz := read(f"/sys/class/devfreq/{gpu}/{file}").strip()).isdecimal():
+                state[name] = str(int(hertz) // 10**6)
+    return state
+
+
+def with_power_mode(gpu: str, read: Read) -> str:
+    """One power mode's timings don't hold for another, so it is part of a device's name."""
+    return f"{gpu} ({mode})" if (mode := _power_mode(read)) else gpu
+
+
+def read_here(path: str) -> str:
+    with suppress(OSError):
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    return ""
+
+
+def _power_mode(read: Read) -> str | None:
+    if not (status := re.search(r"pmode:(\d+)", read("/var/lib/nvpmodel/status"))):
+        return None
+    number = int(status[1])
+    named = re.search(rf"^< POWER_MODEL ID={number} NAME=(\S+) >", read("/etc/nvpmodel.conf"), re.MULTILINE)
+    return named[1] if named else f"mode {number}"
 
 
 def _from_smi() -> dict[str, str]:
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0].strip() or "0"
-    query = f"--query-gpu={','.join(SMI_FIELDS)}"
-    values = _output("nvidia-smi", f"--id={gpu}", query, "--format=csv,noheader,nounits").split(",")
-    if len(values) != len(SMI_FIELDS):
-        return {}
-    named = zip(SMI_FIELDS.values(), map(str.strip, values), strict=True)
-    return {name: value for name, value in named if re.fullmatch(r"[\d.]+", value)}
-
-
-def _from_jetson() -> dict[str, str]:
-    release = re.match(r"# R(\d+) .*?REVISION: ([\d.]+)", _text(ROOT / "etc/nv_tegra_release"))
-    if not release:
-        return {}
-    state = {"jetson_linux": f"{release[1]}.{release[2]}"}
-    if mode := re.search(r"Power Mode: *(\S+)", _output("nvpmodel", "-q")):
-        state["power_mode"] = mode[1]
-    for folder in sorted(ROOT.glob("sys/class/devfreq/*")):
-        # Older releases name the GPU by its chip, as in 17000000.ga10b.
-        if re.search(r"gpu|\.g[a-z]\d+b$", folder.name):
-            hertz = {name: _text(folder / file).strip() for file, name in DEVFREQ_FILES.items()}
-            return state | {
-                name: str(int(value) // 10**6) for name, value in hertz.items() if value.isdigit()
-            }
-    return state
-
-
-def _output(*command: str) -> str:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=20, check=True
-        ).stdout
-    return ""
-
-
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text(encoding="utf-8", errors="replace")
-    return ""
+    query = [f"--id={gpu}", f"--query-gpu={','.join(SMI_FIELDS)}", "--format=csv,noheader,nounits"]
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        line = subprocess.check_output(
+            ["nvidia-smi", *query], stderr=subprocess.DEVNULL, text=True, timeout=20
+        )
+        named = zip(SMI_FIELDS.values(), map(str.strip, line.split(",")), strict=True)
+        return {name: value for name, value in named if re.fullmatch(r"[\d.]+", value)}
+    return {}

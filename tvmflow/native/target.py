@@ -12,8 +12,7 @@ from tvmflow.config.machine import usable_cores
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.errors import InputError, did_you_mean
-from tvmflow.native import cpu
-from tvmflow.native.gpu_state import gpu_state
+from tvmflow.native import cpu, gpu_state
 from tvmflow.native.target_text import Config, parse_target, to_config
 
 COMPILE_ONLY = "To compile for it without running anything, add --measure none."
@@ -44,7 +43,7 @@ def describe_target(job: DescribeTarget) -> Environment:
         threads=threads,
         tvm_version=tvm.__version__,
         ffi_version=tvm_ffi.__version__,
-        gpu_state=tuple(gpu_state().items()) if on_local_cuda else (),
+        gpu_state=tuple(gpu_state.local_state().items()) if on_local_cuda else (),
     )
 
 
@@ -154,6 +153,4 @@ def _local_device(text: str, target: Target, host: Target) -> str:
             f"The target {text!r} needs a {kind} device, and none was found on this machine. "
             f"{remedy}. {COMPILE_ONLY}"
         )
-    # One power mode's timings don't hold for another.
-    mode = gpu_state().get("power_mode")
-    return f"{device.device_name} ({mode})" if mode else str(device.device_name)
+    return gpu_state.with_power_mode(str(device.device_name), gpu_state.read_here)

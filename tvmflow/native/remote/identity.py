@@ -2,7 +2,7 @@
 
 import re
 
-from tvmflow.native import cpu
+from tvmflow.native import cpu, gpu_state
 from tvmflow.native.remote.device import Device
 from tvmflow.runtime import host
 
@@ -26,8 +26,13 @@ class Identity:
         device, environment = self._device, self._device.environment
         board = cpu.brand(self._cpuinfo, device.read(cpu.BOARD)) or environment.architecture
         has_gpu = environment.kind != "llvm" and device.processor.exist
-        gpu = f"{device.processor.device_name} in " if has_gpu else ""
+        gpu = f"{gpu_state.with_power_mode(device.processor.device_name, device.read)} in " if has_gpu else ""
         return f"{gpu}{board} (over RPC)"
+
+    @property
+    def gpu_state(self) -> tuple[tuple[str, str], ...]:
+        is_cuda = self._device.environment.kind == "cuda"
+        return tuple(gpu_state.state_in_files(self._device.read).items()) if is_cuda else ()
 
     @property
     def shortfall(self) -> str | None:
