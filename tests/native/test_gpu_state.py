@@ -15,7 +15,7 @@ from tvmflow.tracking.tags import run_tags
 
 GPU = SimpleNamespace(exist=True, device_name="Orin")
 JETSON = {
-    "/proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module for aarch64  540.4.0  Release",
+    "/proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Kernel Module for aarch64  540.4.0  Release",
     "/etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic",
     "/etc/nvpmodel.conf": "# < POWER_MODEL ID=2 NAME=old >\n< POWER_MODEL ID=2 NAME=MODE_30W >\n",
     "/var/lib/nvpmodel/status": "pmode:0002 fmode:quiet",
