@@ -110,3 +110,16 @@ def test_a_target_that_cannot_run_here_says_what_to_do(text):
         pytest.skip("this machine has an OpenCL device")
     with pytest.raises(InputError, match="--measure none"):
         describe(text, "local")
+
+
+@pytest.mark.parametrize(
+    ("cpuinfo", "board", "expected"),
+    [
+        ("model name\t: AMD EPYC\n", "", "AMD EPYC"),
+        ("CPU part\t: 0xd0b\n", "Raspberry Pi 5 Model B Rev 1.0\0", "Raspberry Pi 5 Model B"),
+        ("model name\t: ARMv8\nCPU part\t: 0xd0b\nCPU part\t: 0xd05\n", "", "Arm CPU part 0xd05 and 0xd0b"),
+        ("", "", None),
+    ],
+)
+def test_a_machine_is_named_on_arm_too(cpuinfo, board, expected):
+    assert cpu.brand(cpuinfo, board) == expected

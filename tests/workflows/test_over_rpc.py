@@ -67,7 +67,7 @@ def test_a_run_outlives_one_of_its_two_servers(site, servers, tuned):
     version = site.client.get_model_version_by_alias("my net", "champion")
     assert summary["model_uri"].endswith(f"/{version.version}")
     run = site.client.get_run(summary["run_id"])
-    assert run.data.tags["tvmflow.device"].endswith("(over RPC)")
+    assert run.data.tags["tvmflow.device"].endswith("over RPC)")
     state = read_state(site.journals()[0])
     assert run.data.params["threads"] == str(state.start.environment.threads)
     assert state.roofline

@@ -1,6 +1,7 @@
 """The search: batch after batch of trials, for the tasks where they should gain the most."""
 
 import fnmatch
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -32,6 +33,7 @@ class Search:
     recovery: Recovery
     _exhausted: set[tuple[str, str]] = field(default_factory=set)
     """Tasks, with a workload, for which a strategy has nothing new."""
+    _unreviewed: dict[str, TaskState] = field(default_factory=dict)
 
     def spend_budget(self) -> None:
         run = self.run
@@ -40,10 +42,20 @@ class Search:
         pattern = run.settings.tasks
         if pattern and not any(fnmatch.fnmatchcase(key, pattern) for key in run.state.tasks):
             run.notice(f"No task matches --tasks {pattern!r}, so none was searched.")
+        try:
+            self._try_batches()
+            self.bench.try_all([])
+            self._review_settled()
+        finally:
+            self.bench.abandon()
+            self._unreviewed.clear()
+
+    def _try_batches(self) -> None:
+        run = self.run
         next_reading = run.state.search_seconds + _FIRST_ROOFLINE_SECONDS
         while run.trials_left > 0 and run.seconds_left > 0:
             offers, requests = self._next_batch()
-            if not offers and not requests:
+            if not offers and not requests and not self.bench.pending:
                 return
             run.enter("search")
             self._try_batch(offers, requests)
@@ -65,19 +77,25 @@ class Search:
         }
         self._exhausted |= asked - served
         if self.run.seconds_left > 0:
-            self.bench.try_all([*offers, *proposed])
+            self.bench.feed([*offers, *proposed])
         tasks = [offer.task for offer in offers] + [request.task for request in requests]
-        for task in {task.task.key: task for task in tasks}.values():
-            self._review(task)
+        self._unreviewed |= {task.task.key: task for task in tasks}
+        self._review_settled()
+
+    def _review_settled(self) -> None:
+        pending = self.bench.pending
+        for key in [key for key in self._unreviewed if key not in pending]:
+            self._review(self._unreviewed.pop(key))
 
     def _next_batch(self) -> tuple[list[Offer], list[Request]]:
         """Fill a batch greedily, each time for the task whose next trial promises the most."""
         run, tasks = self.run, self.run.state.tasks
-        prospects = self._prospects()
+        prospects, queued = self._prospects(), self.bench.pending
+        most_moves = self._most_moves(len(prospects))
+        prospects = {key: prospect for key, prospect in prospects.items() if key not in queued}
         offers: list[Offer] = []
         requests: list[Request] = []
         moves: dict[str, list[descent.Move]] = {}
-        queued: Counter[str] = Counter()
         seconds = run.seconds_left
         while prospects and queued.total() < run.trials_left and not self._is_full(offers, requests):
             key = max(prospects, key=lambda key: prospects[key].rate(queued[key]))
@@ -88,7 +106,7 @@ class Search:
             if key not in moves:
                 moves[key] = descent.next_moves(task, tasks.values()) if descends else self._starts(task)
             count = 0
-            if room > 0 and moves[key] and queued[key] < max(_MOVES_A_TASK, run.builders):
+            if room > 0 and moves[key] and queued[key] < most_moves:
                 move, count = moves[key].pop(0), 1
                 candidate = Candidate(origin=Origin.SEARCH, decisions=move.decisions)
                 offers.append(Offer(task, move.variant, move.workload, candidate))
@@ -100,6 +118,12 @@ class Search:
             queued[key] += count
             seconds -= count * cost
         return offers, requests
+
+    def _most_moves(self, tasks: int) -> int:
+        """Return how many moves of one task a batch may have: more than is thrifty, if some would idle."""
+        if self.run.executor.times_elsewhere:
+            return max(_MOVES_A_TASK, math.ceil(2 * self.bench.backlog / max(tasks, 1)))
+        return max(_MOVES_A_TASK, self.run.builders)
 
     def _starts(self, task: TaskState) -> list[descent.Move]:
         """A strategy searches one workload, so the variants duel first. On a GPU, descent has its turn."""
