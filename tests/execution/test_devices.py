@@ -93,6 +93,8 @@ def test_a_device_of_another_model_stops_the_run(devices, environment, measure):
 
 
 def test_a_target_that_the_device_lacks_is_bad_input(devices, environment):
+    with pytest.raises(InputError, match="its TVM finds no opencl device"):
+        result_of(devices.run(DescribeTarget(target="opencl", threads=1, measure="rpc")), "Describing")
     if environment.architecture != "x86_64":
         pytest.skip("names an x86 CPU")
     with pytest.raises(InputError, match=r"its CPU lacks .*xop.* Name the device with --target"):

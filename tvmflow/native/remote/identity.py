@@ -24,10 +24,10 @@ class Identity:
     @property
     def name(self) -> str:
         device, environment = self._device, self._device.environment
-        board = cpu.brand(self._cpuinfo, device.read(cpu.BOARD)) or environment.architecture
+        board = cpu.brand(self._cpuinfo, device.read(cpu.BOARD)) or "A board"
         has_gpu = environment.kind != "llvm" and device.processor.exist
         gpu = f"{gpu_state.with_power_mode(device.processor.device_name, device.read)} in " if has_gpu else ""
-        return f"{gpu}{board} (over RPC)"
+        return f"{gpu}{board} ({environment.architecture}, over RPC)"
 
     @property
     def gpu_state(self) -> tuple[tuple[str, str], ...]:
