@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.sealed import is_sealed
+
 # Before any library is imported: each of these reports usage by default.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -10,6 +12,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not is_sealed():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ray")])
+        items[:] = [item for item in items if not item.get_closest_marker("ray")]
 
 
 @pytest.fixture(scope="session", autouse=True)

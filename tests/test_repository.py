@@ -35,6 +35,7 @@ def test_every_environment_takes_its_packages_from_requirements_txt():
 
 def test_every_library_that_the_package_imports_is_required():
     lines = [line for line in read("requirements.txt").splitlines() if not line.startswith("#")]
+    lines += tomllib.loads(read("pyproject.toml"))["project"]["optional-dependencies"]["ray"]
     required = {canonicalize_name(Requirement(line).name) for line in lines}
     imported = set()
     for path in (ROOT / "tvmflow").rglob("*.py"):

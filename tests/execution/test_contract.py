@@ -5,33 +5,61 @@ import itertools
 import os
 import sys
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 
 import psutil
 import pytest
 
 from tests.execution import toy_jobs
+from tests.execution.toy_executors import toy_cluster, toy_pool
 from tests.execution.toy_jobs import DeviceCall, ModelCall, call
+from tests.support.ray_cluster import ray_cluster
 from tests.support.waiting import has_ended, is_known_dead, wait_until
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Lane
 from tvmflow.errors import InputError
-from tvmflow.execution.local import LocalExecutor
 
-EXECUTORS = {
-    "local": lambda: LocalExecutor(workers=2, threads=3, handler=toy_jobs.HANDLER, preload=()),
-    "forked": lambda: LocalExecutor(workers=2, threads=3, handler=toy_jobs.HANDLER, preload=["decimal"]),
-}
+
+@contextmanager
+def local():
+    yield toy_pool
+
+
+@contextmanager
+def forked():
+    yield lambda: toy_pool(preload=["decimal"])
+
+
+@contextmanager
+def ray():
+    with ray_cluster({}, {}):
+        yield lambda: toy_cluster(nodes=2)
+
+
+EXECUTORS = [local, forked, pytest.param(ray, marks=pytest.mark.ray)]
+"""Each gives a function that makes an executor with two builders and three threads."""
 
 
 @pytest.fixture(scope="module", params=EXECUTORS)
 def make(request):
-    return EXECUTORS[request.param]
+    with request.param() as make:
+        yield make
 
 
 @pytest.fixture(scope="module")
-def executor(make):
-    with make() as executor:
-        yield executor
+def shared(make):
+    """Holds the open executor, if there is one. Two at once would compete for a cluster's nodes."""
+    held = []
+    yield held
+    for executor in held:
+        executor.close()
+
+
+@pytest.fixture
+def executor(make, shared):
+    if not shared:
+        shared.append(make())
+    return shared[0]
 
 
 def started(executor, path, **options):
@@ -146,8 +174,8 @@ def test_nothing_overlaps_an_exclusive_job(executor):
         assert not exclusive or end <= other_start or other_end <= start
 
 
-def test_closing_cancels_jobs_and_ends_workers(make, tmp_path):
-    with make() as executor:
+def test_closing_cancels_jobs_and_ends_workers(executor, shared, tmp_path):
+    with shared.pop():
         running, pid = started(executor, tmp_path / "pid", exclusive=True)
         queued = executor.submit(call(abs, 1))
     assert has_ended(pid)

@@ -37,12 +37,13 @@ def tune(as_json: bool, **options: object) -> None:
 def resume(
     run: Annotated[str, typer.Argument(metavar="RUN_ID", help="The run's id, a prefix of it, or its name.")],
     time: Annotated[str | None, typer.Option(metavar="TIME", help="Search for this much longer.")] = None,
+    executor: Annotated[str | None, typer.Option(metavar="local|ray", help="Replace the run's own.")] = None,
     as_json: Json = False,
 ) -> None:
     """Continue an interrupted run, or give a finished one more time."""
     from tvmflow.workflows.resume import resume_run
 
-    watch(lambda observer: resume_run(run, time, observer), as_json)
+    watch(lambda observer: resume_run(run, time, observer, executor), as_json)
 
 
 def doctor(

@@ -52,6 +52,8 @@ def _dependent_defaults(options: dict[str, Any]) -> dict[str, Any]:
 def _refuse_contradictions(options: dict[str, Any]) -> None:
     if "records" in options and options.get("reuse"):
         raise InputError("--records uses only the records that it names, so it can't go with --reuse.")
+    if "nodes" in options and options.get("executor") != "ray":
+        raise InputError("--nodes counts the nodes of a cluster, so it needs --executor ray.")
     for name, flag in (("alias", "--alias"), ("fail_if_slower", "--fail-if-slower")):
         if name in options and not options.get("register", True):
             raise InputError(f"{flag} needs a registered version, so it can't go with --no-register.")

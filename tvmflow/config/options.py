@@ -99,6 +99,8 @@ OPTIONS = (
         _measure,
         "local; rpc://HOST:PORT/KEY for an RPC tracker's devices; or none, to only compile.",
     ),
+    Option("executor", "local|ray", values.choice("local", "ray"), "ray spreads the work over a cluster."),
+    Option("nodes", "N", values.whole_number(1, MAX_COUNT), "Most nodes of the cluster to reserve."),
     Option("reuse", None, values.flag, "Start from the records and remedies of earlier runs in the store."),
     Option("name", "NAME", _model_name, "The registered model's name. Default: the model's own."),
     Option("register", None, values.flag, "Register the model. With --no-register it is only logged."),

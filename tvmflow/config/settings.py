@@ -22,6 +22,9 @@ class Settings(Frozen):
     data: str | None = None
     space: Literal["auto", "stock"] = "auto"
     measure: str = "local"
+    executor: Literal["local", "ray"] = "local"
+    nodes: int | None = None
+    """The most that a cluster lends to the run."""
     reuse: bool = True
     name: str | None = None
     registers: bool = Field(

@@ -19,6 +19,8 @@ from tvmflow.execution.turns import Slot, Ticket, Turns
 from tvmflow.execution.wire import fault_of
 from tvmflow.execution.worker import Worker
 
+HANDLER = "tvmflow.native.dispatch:handle"
+PRELOAD = ("tvm",)
 MAX_GROWTH = 640 * 2**20
 """Bytes that a warm worker may gain before it is replaced."""
 MEMORY_PER_WORKER = 2**30
@@ -41,8 +43,8 @@ class LocalExecutor(Executor):
         self,
         workers: int | None = None,
         threads: int = 1,
-        handler: str = "tvmflow.native.dispatch:handle",
-        preload: Sequence[str] = ("tvm",),
+        handler: str = HANDLER,
+        preload: Sequence[str] = PRELOAD,
         temporary: Path | None = None,
     ) -> None:
         """`temporary` replaces the workers' temporary folder, where a killed one would leave files."""

@@ -2,19 +2,22 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from tvmflow.config.settings import Settings
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget, Finding, Lane, Probe
 from tvmflow.errors import MachineError
+from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.folder import home
 from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.faults import result_of
 from tvmflow.workflows.housekeeping import tidy
+from tvmflow.workflows.nodes import on_ray
+from tvmflow.workflows.observer import Observer
 
 LEAST_FREE_BYTES = 32 * 2**20
 COMFORTABLE_FREE_BYTES = 2**30
@@ -29,6 +32,7 @@ class Preflight:
         self._temporary = temporary
         job = DescribeTarget(target=settings.target, threads=settings.threads, measure=settings.measure)
         self._described = self.executor.submit(job)
+        self._settings = settings
 
     def environment(self) -> Environment:
         return result_of(self._described.result(), "TVM's look-up of the target")
@@ -49,10 +53,18 @@ class Preflight:
         if failed := [finding.detail for finding in findings if finding.status == "failed"]:
             raise MachineError("\n".join(failed))
         # These start while the tasks are being extracted, which takes one core.
-        self._pool.warm_up(Lane.KERNEL)
-        if self.environment().device and not self.executor.times_elsewhere:
-            self._pool.warm_up(Lane.DEVICE)
+        if self._settings.executor == "local":
+            self._pool.warm_up(Lane.KERNEL)
+            if self.environment().device and not self.executor.times_elsewhere:
+                self._pool.warm_up(Lane.DEVICE)
         return [finding.detail for finding in findings if finding.status == "warning"]
+
+    def run_executor(self, observer: Observer) -> AbstractContextManager[Executor]:
+        """The executor that the settings ask for."""
+        if self._settings.executor == "local":
+            return self.executor
+        observer.preparing("Waiting for the cluster's first node")
+        return on_ray(self.executor, self._settings, self.environment())
 
 
 @contextmanager

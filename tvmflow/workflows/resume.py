@@ -1,7 +1,7 @@
 """Continue a run from its journal."""
 
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -28,16 +28,20 @@ from tvmflow.workflows.tune import pinned_records, start_event
 _IDENTITY = {"device": "device", "target": "target", "tvm_version": "TVM version", "threads": "threads"}
 
 
-def resume(run: str, time: str | float | None = None) -> Summary:
+def resume(run: str, time: str | float | None = None, executor: str | None = None) -> Summary:
     """Continue an interrupted run. With `time`, search for that much longer, also if the run had finished.
 
+    `executor` replaces the run's own, as when its cluster is gone.
     Raises InputError if the run is still going on, or if its model, target or machine has changed.
     """
-    return resume_run(run, time, Observer())
+    return resume_run(run, time, Observer(), executor)
 
 
-def resume_run(run: str, time: str | float | None, observer: Observer) -> Summary:
-    extra = parse_options({"time": time}, ()).get("time")
+def resume_run(
+    run: str, time: str | float | None, observer: Observer, executor: str | None = None
+) -> Summary:
+    options = parse_options({"time": time, "executor": executor}, ())
+    extra = options.get("time")
     observer.preparing("Reading the run")
     run_id = _find(run)
     folder = RunFolder.of(run_id)
@@ -51,14 +55,17 @@ def resume_run(run: str, time: str | float | None, observer: Observer) -> Summar
         changes: dict[str, JsonValue] = {}
         if isinstance(extra, float):
             changes = {"time": state.search_seconds + extra, "trials": None}
+        if "executor" in options:
+            changes["executor"] = str(options["executor"])
         settings = settings.model_copy(update=changes)
-        with start_preflight(settings) as preflight:
+        with start_preflight(settings) as preflight, ExitStack() as stack:
             observer.preparing("Checking the model and this machine")
             model = _same_model(state, settings, folder)
             environment = preflight.environment()
             _require_same_environment(state, environment)
             notices = preflight.require()
             pinned = pinned_records(settings)
+            executor = stack.enter_context(preflight.run_executor(observer))
             if journal.damaged_lines:
                 notices.append(f"{journal.damaged_lines} of the journal's lines were damaged, and left out.")
             if state.start:
@@ -67,7 +74,7 @@ def resume_run(run: str, time: str | float | None, observer: Observer) -> Summar
                 notices += model.notices
                 if not state.start:
                     journal.append(start_event(run_id, settings, model.info, environment))
-            session = Session(run_id, journal, preflight.executor, settings, environment, observer, pinned)
+            session = Session(run_id, journal, executor, settings, environment, observer, pinned)
             return session.run(model, notices)
 
 

@@ -57,10 +57,11 @@ def run_tuning(
         from tvmflow.workflows.session import Session
 
         pinned = pinned_records(settings)
-        run_id = store.open_run(settings, model.info, environment, parent_run_id, run_name)
-        with _begin_journal(start_event(run_id, settings, model.info, environment)) as journal:
-            session = Session(run_id, journal, preflight.executor, settings, environment, observer, pinned)
-            return session.run(model, [*model.notices, *warnings])
+        with preflight.run_executor(observer) as executor:
+            run_id = store.open_run(settings, model.info, environment, parent_run_id, run_name)
+            with _begin_journal(start_event(run_id, settings, model.info, environment)) as journal:
+                session = Session(run_id, journal, executor, settings, environment, observer, pinned)
+                return session.run(model, [*model.notices, *warnings])
 
 
 def pinned_records(settings: Settings) -> Sequence[Record]:
