@@ -112,9 +112,7 @@ def main() -> None:
     kinds = [options.store] if options.store else ["sqlite", "server"]
     results = {kind: look_up_seconds(kind, options.runs) for kind in kinds}
     for kind, seconds in results.items():
-        print(
-            f"{'met   ' if seconds < MAX_SECONDS else 'MISSED'} {seconds:.2f} s, {kind} (limit {MAX_SECONDS:g})"
-        )
+        print(f"{'met   ' if seconds < MAX_SECONDS else 'MISSED'} {kind} (limit {MAX_SECONDS:g} s)")
     sys.exit(max(results.values()) >= MAX_SECONDS)
 
 

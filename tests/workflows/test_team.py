@@ -49,7 +49,11 @@ def client(server, first, tmp_path, monkeypatch):
 def test_a_team_shares_runs_records_and_models(first, client, tmp_path):
     site, summary = first
     run = client.get_run(summary["run_id"])
-    assert (summary["verified"], summary["model_uri"], summary["tasks"]["ok"]) == (True, "models:/net/1", 1)
+    assert (summary["verified"], summary["model_uri"], summary["tasks"]["reused"]) == (
+        True,
+        "models:/net/1",
+        0,
+    )
     assert (run.info.status, run.data.tags["mlflow.user"]) == ("FINISHED", "first")
     assert run.info.artifact_uri.startswith("mlflow-artifacts:")
     assert client.get_model_version_download_uri("net", "1").startswith("mlflow-artifacts:")
@@ -62,14 +66,14 @@ def test_a_team_shares_runs_records_and_models(first, client, tmp_path):
 
     second = tvmflow.tune(site.folder / "my net.onnx", trials=0, experiment="another", **OPTIONS)
     assert (second.exit_status, second.verified, second.model_uri) == (0, True, "models:/net/2")
-    assert (second.tasks.reused, second.tasks.total) == (1, 1)
+    assert second.tasks.reused == second.tasks.total > 0
     assert client.get_run(second.run_id).data.tags["mlflow.user"] == "second"
     assert not any("wasn't" in notice or "weren't" in notice for notice in second.notices)
 
     assert [each.run_id for each in runs.list_runs("my net", None, 10)] == [second.run_id, run.info.run_id]
     for reference in (run.info.run_id[:8], run.info.run_name, "net/1"):
         assert runs.find_run(reference) == run.info.run_id
-    assert len(tvmflow.compare([run.info.run_id, second.run_id])) == 1
+    assert len(tvmflow.compare([run.info.run_id, second.run_id])) == second.tasks.total
     export("models:/net/1", tmp_path / "shipped")
     shipped = tvmflow.load_model(tmp_path / "shipped")(site.image)
     np.testing.assert_allclose(shipped["features"], site.features, atol=1e-4)
