@@ -1,6 +1,6 @@
 """Run the operator cases of ONNX's backend test suite through tvmflow, and through plain TVM.
 
-python -m benchmarks.conformance [--only REGEX] [--workers N] [--list]
+python -m benchmarks.conformance [--only REGEX] [--workers N] [--list] [--resume]
 """
 
 import argparse
@@ -8,9 +8,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from importlib import metadata
+from pathlib import Path
 
 from rich.progress import track
 
@@ -31,18 +33,29 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the cases whose names match")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--list", action="store_true", help="also list every case that tvmflow refuses")
+    parser.add_argument(
+        "--resume", action="store_true", help="skip the cases that were right, unless their repair has changed"
+    )
     options = parser.parse_args()
+    if not options.resume:
+        shutil.rmtree(passed_folder(), ignore_errors=True)
+    passed_folder().mkdir(parents=True, exist_ok=True)
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     cases = [case for case in load_cases() if re.search(options.only, case.name)]
     with LocalExecutor(options.workers, handler="benchmarks.conformance_jobs:handle") as executor:
-        plain = plain_verdicts(executor, cases)
         ours = run(executor, cases, plain=False)
+        plain = plain_verdicts(executor, cases)
     report(cases, ours, plain, options.list)
 
 
+def passed_folder() -> Path:
+    return home() / "conformance-passed"
+
+
 def run(executor: Executor, cases: Sequence[Case], plain: bool) -> Verdicts:
-    futures = {case.name: executor.submit(RunCase(case=case, plain=plain)) for case in cases}
+    passed = passed_folder()
+    futures = {case.name: executor.submit(RunCase(case=case, plain=plain, passed=passed)) for case in cases}
     results = {
         name: future.result() for name, future in track(futures.items(), "TVM" if plain else "tvmflow")
     }

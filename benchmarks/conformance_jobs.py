@@ -1,5 +1,6 @@
 """What the conformance benchmark runs in a worker, which a case may crash."""
 
+import hashlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,13 +22,15 @@ Verdict = tuple[str, str]
 class RunCase(Job[Verdict]):
     case: Case
     plain: bool
+    passed: Path
+    """Gets an empty file for each repaired model that has given its case's outputs. None is built twice."""
 
 
 def handle(job: RunCase) -> Verdict:
-    return run_plain(job.case) if job.plain else run_tvmflow(job.case)
+    return run_plain(job.case) if job.plain else run_tvmflow(job.case, job.passed)
 
 
-def run_tvmflow(case: Case) -> Verdict:
+def run_tvmflow(case: Case, passed: Path) -> Verdict:
     """Only a message for the user counts as a refusal. Any other exception is a crash."""
     from benchmarks.first_build import first_build
     from tvmflow import models
@@ -39,6 +42,9 @@ def run_tvmflow(case: Case) -> Verdict:
         path.write_bytes(case.model)
         try:
             files = models.load(Settings(model=str(path), input=shapes)).save(Path(folder, "model"))
+            mark = passed / _fingerprint(onnx.load(files.prepared), case)
+            if mark.exists():
+                return "right", ""
             compiled = first_build(files, Path(folder, "compiled"))
         except InputError as error:
             return "refused", str(error).splitlines()[-1]
@@ -47,8 +53,33 @@ def run_tvmflow(case: Case) -> Verdict:
         except CallError as error:
             return "refused", str(error)
     if not (problem := mismatch(case, outputs)):
+        mark.touch()
         return "right", ""
     return "wrong", problem + ("; ONNX Runtime fails the case too" if _reference_fails(case) else "")
+
+
+def _fingerprint(repaired: onnx.ModelProto, case: Case) -> str:
+    """Inner names are left out, since a case and its expanded twin often differ in nothing else."""
+    graph = repaired.graph
+    meanings: dict[str, Any] = {value.name: value.SerializeToString() for value in graph.input}
+    for tensor in graph.initializer:
+        name, tensor.name = tensor.name, ""
+        meanings[name] = tensor.SerializeToString()
+    for node in graph.node:
+        attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
+        call = _digest((node.op_type, attributes, [meanings.get(name) for name in node.input]))
+        meanings |= {name: (call, place) for place, name in enumerate(node.output) if name}
+    results = [(value.SerializeToString(), meanings[value.name]) for value in graph.output]
+    values = [(a.dtype.name, a.shape, a.tobytes()) for a in _arrays([*case.inputs.values(), *case.outputs])]
+    return _digest((results, values, case.rtol, case.atol))
+
+
+def _arrays(values: list[Any]) -> list[np.ndarray]:
+    return [a for v in values for a in (_arrays(v) if isinstance(v, list) else [np.asarray(v)])]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def _reference_fails(case: Case) -> bool:
