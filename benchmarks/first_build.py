@@ -20,6 +20,10 @@ def this_machine() -> Environment:
 
 
 def first_build(model: ModelFiles, folder: Path, graph: GraphPlan | None = None) -> runtime.CompiledModel:
+    return open_model(first_compiled(model, folder, graph), this_machine())
+
+
+def first_compiled(model: ModelFiles, folder: Path, graph: GraphPlan | None = None) -> Compiled:
     """Every task gets its constructed schedule. No remedy is tried, so any fault shows."""
     environment, graph = this_machine(), graph or GraphPlan()
     records = []
@@ -44,4 +48,4 @@ def first_build(model: ModelFiles, folder: Path, graph: GraphPlan | None = None)
             )
             records.append(record)
     job = Compile(model=model, graph=graph, records=tuple(records), environment=environment, folder=folder)
-    return open_model(Compiled(folder, handle(job)), environment)
+    return Compiled(folder, handle(job))

@@ -36,6 +36,17 @@ def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | 
     return _compare_floats(name, actual, expected, tolerance)
 
 
+def scaled_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
+    """Return each difference as a share of the scale that `compare` gives its value. Integers have none."""
+    is_float = expected.dtype.name in TOLERANCES and expected.size > 0
+    actual, expected = (np.atleast_1d(array).astype(np.float64) for array in (actual, expected))
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
+    magnitude = np.abs(expected)
+    scale = np.maximum(magnitude, _local_scale(magnitude)) if is_float else 1
+    return np.asarray(np.abs(actual - expected) / scale)
+
+
 def _compare_floats(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> OutputCheck:
     finite = np.isfinite(actual) & np.isfinite(expected)
     if not finite.all():

@@ -10,11 +10,17 @@ from tvm import s_tir, tirx
 
 from tvmflow.domain.task import Workload
 from tvmflow.native.expressions import loads_in
+from tvmflow.native.measure.samples import nudged
 from tvmflow.native.workload import decode
 
+NUDGES = (1, -1, 2, -2)
 
-def sample_arguments(workload: Workload) -> list[NDArray[Any]]:
-    """Fill outputs too: what a faulty kernel leaves unwritten then shows."""
+
+def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
+    """Fill outputs too: what a faulty kernel leaves unwritten then shows.
+
+    A `nudge` moves the floats by about their tolerance, and its negative moves them the other way.
+    """
     generator = np.random.default_rng(0)
     limit = _index_limit(workload)
     arrays = []
@@ -28,6 +34,9 @@ def sample_arguments(workload: Workload) -> list[NDArray[Any]]:
         else:
             values = generator.random(shape, dtype=np.float32) * 2 - 1
         arrays.append(np.asarray(values).astype(dtype, copy=False))
+    if nudge:
+        named = {str(number): array for number, array in enumerate(arrays)}
+        return list(nudged(named, abs(nudge), nudge // abs(nudge)).values())
     return arrays
 
 

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Kernel, Measure, Measured
 from tvmflow.domain.task import Workload
-from tvmflow.native.measure.agreement import compare
-from tvmflow.native.measure.arguments import sample_arguments, written_arguments
+from tvmflow.native.measure.agreement import TOLERANCES, compare, scaled_errors
+from tvmflow.native.measure.arguments import NUDGES, sample_arguments, written_arguments
 from tvmflow.native.measure.libraries import loaded
 from tvmflow.native.workload import decode
 from tvmflow.runtime import threads
@@ -31,6 +31,8 @@ HOPELESS = 1.3
 WINNING_RATIO = 0.985
 LONG_CALL_SECONDS = 0.25
 COLD_WEIGHT_BYTES = 4 << 20
+RARE = 0.01
+"""The share of a kernel's values that may lie so near a step that rounding decides them."""
 MOST_CACHED_BYTES = 400 << 20
 
 Entry = Callable[..., object]
@@ -41,9 +43,11 @@ class _Bench:
 
     def __init__(self, workload: Workload, environment: Environment) -> None:
         self.device = tvm.cpu() if environment.kind == "llvm" else tvm.device(environment.kind)
+        self.workload = workload
         self.arrays = sample_arguments(workload)
         self.written = written_arguments(workload)
-        self.expected: list[NDArray[Any]] | None = None
+        self.expected: dict[int, list[NDArray[Any]]] = {}
+        """By the arguments' nudge."""
         tensors = [tvm.runtime.tensor(array, self.device) for array in self.arrays]
         # In a model, a kernel finds its input in the cache but not its weights. Copies keep them as cold.
         names = [parameter.name for parameter in decode(workload)["main"].params]
@@ -59,8 +63,9 @@ class _Bench:
         ]
         self.bytes = 3 * sum(array.nbytes for array in self.arrays) + (copies - 1) * weight_bytes
 
-    def outputs(self, entry: Entry, device: tvm.runtime.Device) -> list[NDArray[Any]]:
-        tensors = [tvm.runtime.tensor(array, device) for array in self.arrays]
+    def outputs(self, entry: Entry, device: tvm.runtime.Device, nudge: int = 0) -> list[NDArray[Any]]:
+        arrays = sample_arguments(self.workload, nudge) if nudge else self.arrays
+        tensors = [tvm.runtime.tensor(array, device) for array in arrays]
         entry(*tensors)
         return [tensors[number].numpy() for number in self.written]
 
@@ -98,9 +103,13 @@ def _measure(job: Measure) -> Measured:
             return _bench(kernel.workload, job.environment).timer(entry)
 
         bench, entry = _bench(job.kernel.workload, job.environment), load(job.kernel.library)
-        if bench.expected is None:
-            bench.expected = bench.outputs(load(job.reference), tvm.cpu())
-        if mismatch := mismatch_in(bench.outputs(entry, bench.device), bench.expected):
+
+        def expected(nudge: int) -> list[NDArray[Any]]:
+            if nudge not in bench.expected:
+                bench.expected[nudge] = bench.outputs(load(job.reference), tvm.cpu(), nudge)
+            return bench.expected[nudge]
+
+        if mismatch := mismatch_in(bench.outputs(entry, bench.device), expected):
             return Measured(seconds=None, mismatch=mismatch)
         candidate = timer(job.kernel, entry)
         return contest(candidate, timer(job.holder, load(job.holder.library)) if job.holder else None)
@@ -138,7 +147,28 @@ def duel(candidate: Callable[[], float], holder: Callable[[], float]) -> Measure
     return Measured(seconds=own, holder_seconds=other, wins=wins)
 
 
-def mismatch_in(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+def mismatch_in(actual: list[NDArray[Any]], reference: Callable[[int], list[NDArray[Any]]]) -> str | None:
+    """`reference` gives the unscheduled kernel's outputs for the arguments with a nudge, or with 0.
+
+    A kernel that quantises or compares jumps where a sum crosses a step. So a few values may be anything
+    between those that nudged arguments give.
+    """
+    problem = _first_problem(actual, reference(0))
+    if problem is None or not all(map(_differs_rarely, actual, reference(0))):
+        return problem
+    settled = []
+    for found, *nearby in zip(actual, *map(reference, (0, *NUDGES)), strict=True):
+        within = (np.min(nearby, axis=0) <= found) & (found <= np.max(nearby, axis=0))
+        settled.append(np.where(within, found, nearby[0]))
+    return _first_problem(actual, settled)
+
+
+def _differs_rarely(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+    errors = scaled_errors(actual, expected)
+    return np.count_nonzero(errors > TOLERANCES.get(expected.dtype.name, 0)) <= RARE * errors.size
+
+
+def _first_problem(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
     checks = (compare(f"output {n}", *pair) for n, pair in enumerate(zip(actual, expected, strict=True)))
     return next((f"In {check.name}, {check.problem}." for check in checks if not check.agrees), None)
 

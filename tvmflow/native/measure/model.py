@@ -16,8 +16,10 @@ from tvmflow.domain.outcome import OutputCheck, Timing, Verification
 from tvmflow.errors import InputError, MachineError
 from tvmflow.native.measure import references
 from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.quantised import excuse_rounding
 from tvmflow.native.measure.rounds import Rounds, alternate
 from tvmflow.native.measure.samples import Arrays, nudged, read, redrawn, samples_for
+from tvmflow.runtime.lengths import lengths_among, trimmed
 
 Outputs = list[NDArray[Any]]
 
@@ -47,9 +49,14 @@ def check_outputs(job: CheckModel, call: Callable[[Arrays], Outputs]) -> Verific
     library = job.compiled.library
     first = samples_for(library.inputs, job.model.samples)
     second = redrawn(first)
+    returned = [spec.name for spec in library.outputs]
+    names = [name for name in returned if name not in lengths_among(returned)]
+
+    def unpadded(outputs: Outputs) -> Outputs:
+        return outputs if len(outputs) == len(names) else list(trimmed(returned, outputs).values())
+
     # The first inputs go last, so that whatever one call leaves behind for the next would show.
-    other, actual = call(second), call(first)
-    names = [spec.name for spec in library.outputs]
+    other, actual = unpadded(call(second)), unpadded(call(first))
     kind: Literal["onnxruntime", "given", "unscheduled"]
     if isinstance(job.model, Given):
         if job.model.outputs is None:
@@ -60,11 +67,18 @@ def check_outputs(job: CheckModel, call: Callable[[Arrays], Outputs]) -> Verific
     else:
         kind, reference, expected = _reference_for(job.model, job.environment, first)
         precision = None if job.model.function else references.coarsest_float(job.model)
-        checks = _compare_all(names, actual, _ties_settled(actual, expected, reference, first), precision)
-        if all(check.agrees for check in checks) and (expected_too := _attempt(reference, second)):
-            again = _compare_all(
-                names, other, _ties_settled(other, expected_too, reference, second), precision
+        prepared = None if job.model.function else job.model.prepared
+
+        def judge(found: Outputs, wanted: Outputs, inputs: Arrays) -> list[OutputCheck]:
+            wanted = _ties_settled(
+                found, unpadded(wanted), lambda arrays: unpadded(reference(arrays)), inputs
             )
+            plain = _compare_all(names, found, wanted, precision)
+            return excuse_rounding(plain, found, wanted, prepared, inputs) if prepared else plain
+
+        checks = judge(actual, expected, first)
+        if all(check.agrees for check in checks) and (expected_too := _attempt(reference, second)):
+            again = judge(other, expected_too, second)
             checks = [max(pair, key=_badness) for pair in zip(checks, again, strict=True)]
     varied = any(not np.array_equal(first[name], second[name]) for name in first)
     outputs = tuple(

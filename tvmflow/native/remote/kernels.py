@@ -1,6 +1,7 @@
 """Checking and timing single kernels on a device."""
 
 import contextlib
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -26,7 +27,7 @@ ROOFLINE_TURNS = 10
 
 def measure_kernel(job: Measure, device: Device) -> Measured:
     arrays, written = sample_arguments(job.kernel.workload), written_arguments(job.kernel.workload)
-    expected = _expected(job, device, arrays, written)
+    expected = functools.partial(_expected, job, device, written)
     kernel, tensors = device.load(job.kernel.library), device.send(arrays)
     kernel["main"](*tensors)
     if mismatch := mismatch_in([tensors[number].numpy() for number in written], expected):
@@ -39,11 +40,10 @@ def measure_kernel(job: Measure, device: Device) -> Measured:
     return contest(candidate, device.timer(device.load(job.holder.library), tensors))
 
 
-def _expected(
-    job: Measure, device: Device, arrays: list[NDArray[Any]], written: list[int]
-) -> list[NDArray[Any]]:
+def _expected(job: Measure, device: Device, written: list[int], nudge: int) -> list[NDArray[Any]]:
     """Run the unscheduled kernel, which is slow, once for all of a run's devices."""
-    path = job.scratch / "expected" / f"{job.kernel.workload.hash}.npz"
+    arrays = sample_arguments(job.kernel.workload, nudge)
+    path = job.scratch / "expected" / f"{job.kernel.workload.hash}-{nudge}.npz"
     with contextlib.suppress(OSError), np.load(path) as stored:
         return [stored[f"arr_{n}"].view(arrays[number].dtype) for n, number in enumerate(written)]
     tensors = device.send(arrays, to_cpu=True)
