@@ -34,7 +34,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     parser.add_argument("--list", action="store_true", help="also list every case that tvmflow refuses")
     parser.add_argument(
-        "--resume", action="store_true", help="skip the cases that were right, unless their repair has changed"
+        "--resume",
+        action="store_true",
+        help="skip the cases that were right, unless their repair has changed",
     )
     options = parser.parse_args()
     if not options.resume:

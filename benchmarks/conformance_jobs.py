@@ -49,13 +49,28 @@ def run_tvmflow(case: Case, passed: Path) -> Verdict:
         except InputError as error:
             return "refused", str(error).splitlines()[-1]
         try:
-            outputs = list(compiled(case.inputs).values())
+            outputs = _regrouped(compiled(_as_bytes(case.inputs)), case)
         except CallError as error:
             return "refused", str(error)
     if not (problem := mismatch(case, outputs)):
         mark.touch()
         return "right", ""
     return "wrong", problem + ("; ONNX Runtime fails the case too" if _reference_fails(case) else "")
+
+
+def _as_bytes(inputs: dict[str, Any]) -> dict[str, Any]:
+    """A compiled model takes 8-bit floats as their bytes."""
+    return {name: x.view("uint8") if "float8" in x.dtype.name else x for name, x in inputs.items()}
+
+
+def _regrouped(outputs: dict[str, np.ndarray], case: Case) -> list[Any]:
+    """The items of a sequence `y` come as `y[0]`, `y[1]` and so on."""
+    return [
+        outputs.get(
+            value.name, [array for name, array in outputs.items() if name.startswith(f"{value.name}[")]
+        )
+        for value in onnx.load_from_string(case.model).graph.output
+    ]
 
 
 def _fingerprint(repaired: onnx.ModelProto, case: Case) -> str:

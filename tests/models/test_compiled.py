@@ -1,11 +1,15 @@
 """Files that plain TVM refuses or miscomputes, through the real lowering and schedules."""
 
 import numpy as np
+import onnx
 import pytest
 
-from benchmarks.first_build import first_build
+from benchmarks.first_build import first_build, first_compiled, this_machine
 from tests.models.graphs import assert_same, load, parse, run
+from tests.support.site import Site
+from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.errors import InputError
+from tvmflow.native.measure.model import check_model, open_model
 
 FLOAT, LONG = np.float32, np.int64
 # By name: the opset, the graph and its weights.
@@ -73,9 +77,20 @@ def test_it_gives_what_onnx_runtime_gives(tmp_path, name):
     opset, graph, weights = CASES[name]
     model = parse(graph, opset, **weights)
     loaded = load(model, tmp_path)
-    outputs = first_build(loaded.save(tmp_path / "model"), tmp_path / "compiled")(loaded.samples)
+    files = loaded.save(tmp_path / "model")
+    compiled = first_compiled(files, tmp_path / "compiled")
+    assert check_model(CheckModel(compiled=compiled, model=files, environment=this_machine())).passed
+    outputs = open_model(compiled, this_machine())(loaded.samples)
     assert list(outputs) == [value.name for value in model.graph.output]
     assert_same(outputs.values(), run(model, loaded.samples), 2e-3 if "float16" in graph else 1e-5)
+
+
+@pytest.mark.scenario
+def test_a_model_with_nothing_to_compute_is_tuned_and_registered(tmp_path, store_template):
+    opset, graph, weights = CASES["gather with no indices"]
+    onnx.save(parse(graph, opset, **weights), tmp_path / "empty.onnx")
+    summary = Site(tmp_path, store_template).summary("tune", "empty.onnx", "--trials", 2, "--threads", 1)
+    assert (summary["model_uri"], summary["verified"]) == ("models:/empty/1", True)
 
 
 def test_a_top_k_of_run_time_size_is_refused_with_the_way_out(tmp_path):

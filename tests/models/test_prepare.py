@@ -74,6 +74,16 @@ def test_float16_is_widened_once_and_only_for_cpus(tmp_path, target, casts):
     assert loaded.info.outputs[0].dtype == "float16"
 
 
+@pytest.mark.parametrize("kind", ["float8e4m3fn", "float8e5m2"])
+def test_an_input_of_8_bit_floats_is_taken_as_its_bytes(tmp_path, kind):
+    model = parse(f"({kind}[256] x) => (float[256] y) {{ y = Cast <to=1> (x) }}", 21)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
+    loaded, every = load(model, tmp_path), np.arange(256, dtype="uint8")
+    assert any("view('uint8')" in notice for notice in loaded.notices)
+    for each in (loaded.prepared, loaded.source):
+        np.testing.assert_array_equal(run(each, {"x": every})[0], every.view(dtype).astype("float32"))
+
+
 def test_all_offending_nodes_are_named_at_once(tmp_path):
     graph = """(float[4,4] x, int64[1] k) => (float[] a, float[] b, float[] c, float[] d) {
         [where] n = NonZero(x)

@@ -22,7 +22,7 @@ from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.repair import prepare
 from tvmflow.models.samples import complete_samples, given_shapes, name_samples
 from tvmflow.models.saved import LoadedModel, OnnxModel
-from tvmflow.models.source_model import fit_to_reference, tidy
+from tvmflow.models.source_model import fit_to_reference, split_sequences, tidy
 from tvmflow.models.sources import find_onnx
 
 GPU_TARGET = re.compile(r"cuda|nvidia|opencl|metal|vulkan|rocm|webgpu|gpu", re.IGNORECASE)
@@ -55,6 +55,7 @@ def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
     notices += tidy(source)
     # On a GPU, 16-bit arithmetic is the reason for a 16-bit model.
     repaired = prepare(source, widen_halves=not GPU_TARGET.search(settings.target))
+    split_sequences(source.graph, repaired.sequences)
     prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
     uses = uses_of_inputs(source.graph, repaired.shapes)
     notices += repaired.notices + fit_to_reference(source, prepared)

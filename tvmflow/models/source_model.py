@@ -1,10 +1,14 @@
 """Tidy the user's model so that ONNX Runtime can run it as the reference. What it computes stays the same."""
 
+from collections.abc import Mapping, Sequence
+
 import onnx
-from onnx import version_converter
+from onnx import helper, version_converter
 
 from tvmflow.errors import InputError
+from tvmflow.models.byte_inputs import take_as_bytes
 from tvmflow.models.protos import ONNX_DOMAINS, default_opset, fed_inputs
+from tvmflow.runtime.lengths import lengths_among
 
 # What the oldest ONNX Runtime in the requirements takes. The onnx package writes a later opset by default.
 REFERENCE_OPSETS = range(7, 29)
@@ -35,6 +39,7 @@ def tidy(model: onnx.ModelProto) -> list[str]:
         graph.input.extend(inputs)
     if optional := [repr(value.name) for value in inputs if value.type.HasField("optional_type")]:
         notices.append(f"The compiled model always takes the optional input {', '.join(optional)}.")
+    notices += take_as_bytes(graph)
     model.ir_version = min(max(model.ir_version, REFERENCE_IR_VERSIONS[0]), REFERENCE_IR_VERSIONS[-1])
     # They often hold the shapes of the export, which are wrong for other inputs.
     del graph.value_info[:]
@@ -42,11 +47,35 @@ def tidy(model: onnx.ModelProto) -> list[str]:
     return notices
 
 
+def split_sequences(graph: onnx.GraphProto, sequences: Mapping[str, Sequence[str]]) -> None:
+    """Put the named items of each output that is a sequence in its place."""
+    outputs = onnx.GraphProto()
+    for value in graph.output:
+        if value.name not in sequences:
+            outputs.output.append(value)
+            continue
+        whole = value.name
+        if value.type.HasField("optional_type"):
+            whole += "#content"
+            graph.node.append(helper.make_node("OptionalGetElement", [value.name], [whole], whole))
+        for index, item in enumerate(sequences[value.name]):
+            place, number = f"{item}#place", helper.make_tensor("", onnx.TensorProto.INT64, [], [index])
+            graph.node.append(helper.make_node("Constant", [], [place], place, value=number))
+            graph.node.append(helper.make_node("SequenceAt", [whole, place], [item], item))
+            outputs.output.add(name=item)
+    del graph.output[:]
+    graph.output.extend(outputs.output)
+
+
 def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> list[str]:
     """Give the source its outputs' real types, and an opset that ONNX Runtime has. Return notices."""
-    for declared, found in zip(source.graph.output, prepared.graph.output, strict=True):
+    types = {value.name: value.type for value in prepared.graph.output}
+    open_axes = dict(lengths_among(list(types)).values())
+    for declared in source.graph.output:
         if not declared.type.HasField("optional_type"):
-            declared.type.CopyFrom(found.type)
+            declared.type.CopyFrom(types[declared.name])
+            if declared.name in open_axes:
+                declared.type.tensor_type.shape.dim[open_axes[declared.name]].Clear()
     opset = default_opset(source.opset_import) or 0
     if opset <= REFERENCE_OPSETS[-1] or _convert(source, REFERENCE_OPSETS[-1]):
         return []

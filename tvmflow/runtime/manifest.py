@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from .errors import IncompatibleModelError
+from .lengths import lengths_among
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -44,6 +45,16 @@ class Manifest:
     weights: str | None = None
     """An `.npz` beside the manifest. Its arrays follow the inputs as arguments, in their stored order."""
     weights_sha256: str | None = None
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs as a caller gets them, with -1 for an extent that depends on the data."""
+        results = {tensor.name: tensor for tensor in self.outputs}
+        for name, (output, axis) in lengths_among(list(results)).items():
+            shape = results[output].shape
+            results[output] = replace(results[output], shape=(*shape[:axis], -1, *shape[axis + 1 :]))
+            del results[name]
+        return tuple(results.values())
 
     @property
     def batch(self) -> int | None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import buffers, engine, guard
 from . import threads as thread_pool
 from .arguments import Arrays, split_into_runs
+from .lengths import trimmed
 from .manifest import Manifest, Tensor
 
 
@@ -46,13 +47,13 @@ class CompiledModel:
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return self.manifest.outputs
+        return self.manifest.results
 
     def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
         runs = split_into_runs(self.manifest, inputs)
         results = thread_pool.run(lambda: [self._run(arrays) for arrays in runs], self.threads)
         arrays = results[0] if len(runs) == 1 else map(np.concatenate, zip(*results, strict=True))
-        return {spec.name: array for spec, array in zip(self.outputs, arrays, strict=True)}
+        return trimmed([spec.name for spec in self.manifest.outputs], list(arrays))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))

@@ -8,6 +8,7 @@ the machine: it must have what manifest.json lists, or the library may crash.
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -36,6 +37,11 @@ machine.invoke_stateful("main")
 returned = machine.get_outputs("main")
 tensors = returned if isinstance(returned, tuple) else [returned]
 outputs = {spec["name"]: tensor.numpy() for spec, tensor in zip(manifest["outputs"], tensors, strict=True)}
+
+# An output `y` whose size depends on the data is padded, and another, such as `y.shape[1]`, has its extent.
+for name in list(outputs):
+    if (length := re.fullmatch(r"(.*)\.shape\[(\d+)\]", name)) and length[1] in outputs:
+        outputs[length[1]] = outputs[length[1]].take(range(int(outputs.pop(name))), int(length[2]))
 
 for name, array in outputs.items():
     print(name, array.dtype, array.shape, array.ravel()[:5])

@@ -61,7 +61,8 @@ def why_not(operator: str) -> str:
     if operator in SHAPED_BY_DATA:
         return (
             "has a result whose size depends on the data, but kernels are compiled for fixed shapes. "
-            "Export the model without this step, or cut it off with onnx.utils.extract_model."
+            "Export the model without this step and what follows it, or cut them off with "
+            "onnx.utils.extract_model."
         )
     if operator in RANDOM:
         return "draws random numbers, so its results can't be checked. Pass the noise in as an input."

@@ -9,11 +9,13 @@ import onnx
 
 from tvmflow.errors import InputError
 from tvmflow.models.protos import default_opset, fed_inputs, qualified_name, tensor_spec
+from tvmflow.models.repair import padded
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.operators import CONSTANT_OPERANDS, check_computable, why_not
 from tvmflow.models.repair.order import names_read, needed_nodes
 from tvmflow.models.repair.rewriter import Rewriter, Scope
 from tvmflow.models.repair.tensor import Refusal, Tensor
+from tvmflow.runtime.lengths import length_name
 
 Findings = Mapping[str, Sequence[onnx.NodeProto]]
 """The nodes of which each note, or each reason for refusal, is true."""
@@ -25,6 +27,8 @@ class Prepared:
     notices: list[str]
     shapes: dict[str, tuple[int, ...]]
     """Of the source's tensors, by name."""
+    sequences: dict[str, list[str]]
+    """The outputs that take the place of each output that was a sequence."""
 
 
 def prepare(source: onnx.ModelProto, widen_halves: bool = True) -> Prepared:
@@ -38,16 +42,24 @@ def prepare(source: onnx.ModelProto, widen_halves: bool = True) -> Prepared:
 
     nodes, read = needed_nodes(graph.node, [value.name for value in graph.output])
     repairs = _run_nodes(rewriter, nodes, scope, read)
-    outputs = [(value.name, _output(value.name, scope)) for value in graph.output]
+    parts = [(value.name, _output(value.name, scope)) for value in graph.output]
+    sequences = {name: list(items) for name, items in parts if name not in items}
+    outputs = [item for _, items in parts for item in items.items()]
+    cuts = [(name, rewriter.padded[tensor]) for name, tensor in outputs if tensor in rewriter.padded]
+    outputs += [(length_name(name, cut.axis), cut.length) for name, cut in cuts]
     tensors = {name: value for name, value in scope.values.items() if isinstance(value, Tensor)}
 
     notices = [note.format(nodes=_summary(repaired)) for note, repaired in repairs.items()]
     if unused := [name for name in inputs if name not in read]:
         notices.append(f"No output depends on {', '.join(map(repr, unused))}. Callers still have to pass it.")
+    notices += [
+        f"The output {name!r} is a sequence. Its tensors are returned as {items[0]!r} and so on."
+        for name, items in sequences.items()
+    ]
     ends = {*inputs, *dict(outputs)}
     named = {name: x if name in ends else rewriter.wide.get(x, x) for name, x in tensors.items()}
     model = rewriter.writer.model(graph.name, inputs, outputs, named)
-    return Prepared(model, notices, {name: tensor.shape for name, tensor in tensors.items()})
+    return Prepared(model, notices, {name: tensor.shape for name, tensor in tensors.items()}, sequences)
 
 
 def _input(rewriter: Rewriter, value: onnx.ValueInfoProto) -> Tensor:
@@ -55,12 +67,13 @@ def _input(rewriter: Rewriter, value: onnx.ValueInfoProto) -> Tensor:
     return _checked(f"input {spec.name!r}", Tensor(rewriter, spec.shape, np.dtype(spec.dtype)))
 
 
-def _output(name: str, scope: Scope) -> Tensor:
+def _output(name: str, scope: Scope) -> dict[str, Tensor]:
     if name not in scope.values:
         raise InputError(f"Nothing in the model produces its output {name!r}. Export it again.")
-    if not isinstance(value := scope.values[name], Tensor):
-        raise InputError(f"The output {name!r} isn't a tensor. Export the model with tensors as outputs.")
-    return _checked(f"output {name!r}", value)
+    if not (value := scope.values[name]):
+        raise InputError(f"The output {name!r} holds no tensor. Export the model with tensors as outputs.")
+    items = {name: value} if isinstance(value, Tensor) else {f"{name}[{n}]": x for n, x in enumerate(value)}
+    return {item: _checked(f"output {name!r}", tensor) for item, tensor in items.items()}
 
 
 def _checked(what: str, tensor: Tensor) -> Tensor:
@@ -74,8 +87,11 @@ def _checked(what: str, tensor: Tensor) -> Tensor:
 def _run_nodes(rewriter: Rewriter, nodes: Sequence[onnx.NodeProto], scope: Scope, read: set[str]) -> Findings:
     repairs, refusals = defaultdict(list), defaultdict(list)
     unknown: set[str] = set()
+    operands = {name for node in nodes for name in names_read(node) if name}
     for node in nodes:
         rewriter.origin = node.name
+        operator = qualified_name(node.domain, node.op_type)
+        rewriter.may_pad = operator in padded.REWRITES and operands.isdisjoint(node.output)
         try:
             if unknown and not unknown.isdisjoint(names_read(node)):
                 unknown.update(filter(None, node.output))

@@ -14,7 +14,7 @@ import onnx
 from tvmflow.errors import InputError
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.protos import attribute_value, default_opset, dense, qualified_name
-from tvmflow.models.repair import rules
+from tvmflow.models.repair import padded, rules
 from tvmflow.models.repair.folding import fold, takes_tensors
 from tvmflow.models.repair.functions import has_body, standard_body
 from tvmflow.models.repair.node import Body, Node
@@ -25,7 +25,7 @@ from tvmflow.models.repair.tensor import Builder, Operand, Refusal, Tensor, Valu
 from tvmflow.models.repair.writer import Writer
 
 HALF_TYPES = ("float16", "bfloat16")
-KEEP_THEIR_TYPES = frozenset({"Cast", "CastLike", "DequantizeLinear", "EyeLike"})
+KEEP_THEIR_TYPES = frozenset({"Cast", "CastLike", "DequantizeLinear", "EyeLike", *padded.REWRITES})
 
 FOLDED = "Worked out {nodes} ahead of time, from shapes and constants."
 EXPANDED = "Expanded {nodes} into the operators that define them."
@@ -53,6 +53,9 @@ class Rewriter(Builder):
         self._widen_halves = widen_halves
         self.wide: dict[Tensor, Tensor] = {}
         """The float32 tensor that stands for each 16-bit one."""
+        self.may_pad = False
+        """Whether the node that is being worked on gives only outputs, which no other node reads."""
+        self.padded: dict[Tensor, padded.Padded] = {}
         self._steps = 0
 
     def apply_all(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
@@ -72,7 +75,7 @@ class Rewriter(Builder):
     def knows(self, proto: onnx.NodeProto, version: int) -> bool:
         """Whether some nodes with this operator can be compiled."""
         node = Node(self, qualified_name(proto.domain, proto.op_type), [], version=version)
-        known = (IMPORTED, rules.RULES, ("Upsample", "Scatter"))
+        known = (IMPORTED, rules.RULES, ("Upsample", "Scatter"), padded.REWRITES if self.may_pad else ())
         is_local = (node.operator, proto.overload) in self._functions
         return is_local or has_body(node.schema) or any(node.operator in names for names in known)
 
@@ -156,6 +159,10 @@ class Rewriter(Builder):
             return list(self.writer.write(node, self.origin)), None
         if has_body(node.schema):
             return self._call(standard_body(node), node), EXPANDED
+        if self.may_pad and node.operator in padded.REWRITES:
+            results = padded.REWRITES[node.operator](node)
+            self.padded |= {each.tensor: each for each in results if isinstance(each, padded.Padded)}
+            return [each if isinstance(each, Tensor) else each.tensor for each in results], padded.NOTE
         raise Refusal(why_not(node.operator))
 
     def _halves(self, node: Node) -> Mapping[int, Tensor]:
