@@ -88,8 +88,8 @@ def test_a_bare_array_and_a_large_example(tmp_path):
     folder = save(build(source, tmp_path / "built"), tmp_path / "saved")
     model = mlflow.pyfunc.load_model(folder)
     assert model.predict(np.ones((1, 90000), "float32")) == {"total": 90000}
-    assert model.predict(model.input_example) == {"total": 0}
-    assert (folder / "input_example.json").stat().st_size < 200_000
+    assert model.input_example is None
+    assert request(model, mlflow.models.utils.load_serving_example(str(folder))) == {"total": 0}
 
 
 def test_it_loads_where_tvmflow_is_not_installed(saved, tmp_path):

@@ -12,6 +12,9 @@ Result = TypeVar("Result")
 
 SHARE_ALL_CORES = -3
 """TVM's default instead pins threads, the caller's too, to the first cores, whatever the process may use."""
+SPIN_COUNT = 10_000
+"""How often an idle thread yields before it sleeps. Exit waits for it: with TVM's 300,000, for many minutes
+on a busy machine."""
 
 
 def choose(asked: int | None, tuned_for: int) -> int:
@@ -51,6 +54,7 @@ class _Caller:
     def _run_here(self, work: Callable[[], Result], threads: int) -> Result:
         count = getattr(self._pool, "count", None)
         if count is None or count() != threads:
+            os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", str(SPIN_COUNT))
             function = engine.ffi().get_global_func
             cpus = [str(cpu) for cpu in host.usable_cpus()]
             function("runtime.config_threadpool")(SHARE_ALL_CORES, threads, cpus)

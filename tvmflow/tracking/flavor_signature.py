@@ -11,7 +11,7 @@ from mlflow.types import Schema, TensorSpec
 
 from tvmflow.runtime import Manifest, Tensor
 
-# MLflow keeps examples as JSON, and parses them at every load. Real values are slow to parse, zeros aren't.
+# MLflow parses `input_example.json` at every load. So large inputs get only the serving example, of zeros.
 MOST_REAL_VALUES = 50_000
 MOST_ZEROS = 4_000_000
 
@@ -22,14 +22,16 @@ def add_signature_and_example(model: Model, manifest: Manifest, samples: Path | 
         hasattr(np, one.dtype) for one in (*manifest.inputs, *manifest.outputs)
     ):
         return
-    model.signature = ModelSignature(_schema(manifest, manifest.inputs), _schema(manifest, manifest.outputs))
+    model.signature = ModelSignature(_schema(manifest, manifest.inputs), _schema(manifest, manifest.results))
     values = sum(math.prod(spec.shape) for spec in manifest.inputs)
     if values > MOST_ZEROS:
         return
     example = _example(manifest, samples if values <= MOST_REAL_VALUES else None)
     text = json.dumps(example, separators=(",", ":"))
-    (folder / "input_example.json").write_text(text, encoding="utf-8")
     (folder / "serving_input_example.json").write_text(f'{{"inputs":{text}}}', encoding="utf-8")
+    if values > MOST_REAL_VALUES:
+        return
+    (folder / "input_example.json").write_text(text, encoding="utf-8")
     model.saved_input_example_info = {
         "type": "ndarray",
         "artifact_path": "input_example.json",
