@@ -3,7 +3,6 @@
 python benchmarks/branches.py [BRANCHES ...]
 """
 
-import contextlib
 import json
 import os
 import subprocess
@@ -16,6 +15,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import psutil
+from memory import resident_bytes
 
 
 def write_model(path: Path, branches: int) -> None:
@@ -33,14 +33,6 @@ def write_model(path: Path, branches: int) -> None:
         weights = random.standard_normal((2, 16, 3, 3), dtype="float32")
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{n}"))
     onnx.save(model, path)
-
-
-def resident_bytes(process: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
-            total += member.memory_info().rss
-    return total
 
 
 def measure(branches: int, folder: Path) -> str:

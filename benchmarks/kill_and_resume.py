@@ -1,12 +1,13 @@
 """Kill one run at random moments, resume it each time, and check that it ends whole.
 
-python benchmarks/kill_and_resume.py [--kills 50] [--seed 0] [--model segnet]
+python benchmarks/kill_and_resume.py [--kills 50] [--seed 0] [--model segnet] [--ctrl-c] [OPTIONS OF TUNE]
 """
 
 import argparse
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,14 +24,17 @@ from tvmflow.journal.file import Reader
 MOST_ENTRIES = 3
 """Each life gets to write up to this many entries, so that the kills reach every stage."""
 LONGEST_PAUSE = 1.5
+MOST_SECONDS_TO_END = 5
 
 
 class Ordeal:
-    def __init__(self, folder: Path, model: str, trials: int, seed: int) -> None:
+    def __init__(self, folder: Path, tune_arguments: list[str], seed: int, ctrl_c: bool) -> None:
         self.folder = folder
         self.store = f"sqlite:///{folder / 'mlflow.db'}"
-        self.first_command = ["tune", model, "--trials", str(trials)]
+        self.first_command = ["tune", *tune_arguments]
         self.random = random.Random(seed)
+        self.ctrl_c = ctrl_c
+        self.slowest_end = 0.0
         self.stages: Counter[str] = Counter()
         self.problems: list[str] = []
 
@@ -40,6 +44,9 @@ class Ordeal:
 
     def entries(self) -> list[events.Entry]:
         return list(Reader(self.journal).new_entries()) if self.journal else []
+
+    def lines(self) -> int:
+        return self.journal.read_bytes().count(b"\n") if self.journal else 0
 
     def start(self, *extra: str) -> subprocess.Popen[bytes]:
         command = ["resume", self.journal.parent.name] if self.journal else self.first_command
@@ -51,6 +58,7 @@ class Ordeal:
                 env=os.environ | variables,
                 stdout=stdout,
                 stderr=stderr,
+                process_group=0,
             )
 
     def kill_once(self) -> bool:
@@ -60,13 +68,15 @@ class Ordeal:
         process = self.start(*(["--time", "2s"] if has_finished else []))
         # A resume itself writes two entries. One kill in ten comes during start-up instead.
         due = len(before) + 2 + self.random.randint(0, MOST_ENTRIES) if self.random.random() > 0.1 else 0
-        while process.poll() is None and len(self.entries()) < due:
-            time.sleep(0.02)
+        while process.poll() is None and self.lines() < due:
+            time.sleep(0.05)
         time.sleep(self.random.uniform(0, LONGEST_PAUSE) * (self.random.random() if due else 4))
         if process.poll() is not None:
             self.expect_success(process)
             return False
         workers = psutil.Process(process.pid).children(recursive=True)
+        if self.ctrl_c:
+            self.interrupt(process, had_lines=len(before))
         process.kill()
         process.wait()
         deadline = time.monotonic() + 10
@@ -78,6 +88,19 @@ class Ordeal:
         stages = [entry.event.stage for entry in after[len(before) :] if entry.event.type == "stage_entered"]
         self.stages[stages[-1] if stages else "start-up"] += 1
         return True
+
+    def interrupt(self, process: subprocess.Popen[bytes], had_lines: int) -> None:
+        """Signal the whole group, as a terminal does."""
+        is_working = self.lines() > had_lines + 1 and self.entries()[-1].event.type != "run_ended"
+        start = time.monotonic()
+        os.killpg(process.pid, signal.SIGINT)
+        process.wait()
+        seconds, said = time.monotonic() - start, (self.folder / "stderr").read_text()
+        self.slowest_end = max(self.slowest_end, seconds)
+        self.check(seconds < MOST_SECONDS_TO_END, f"Ctrl-C took {seconds:.1f} s")
+        if is_working:
+            is_clean = process.returncode == 130 and "tvmflow resume" in said and "Traceback" not in said
+            self.check(is_clean, f"Ctrl-C ended with {process.returncode}:\n{said}")
 
     def expect_success(self, process: subprocess.Popen[bytes]) -> None:
         if process.wait():
@@ -133,14 +156,18 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="segnet", help="a zoo name or an absolute path")
-    arguments = parser.parse_args()
+    parser.add_argument("--ctrl-c", action="store_true", help="interrupt the run instead of killing it")
+    arguments, others = parser.parse_known_args()
+    tune_arguments = [arguments.model, "--trials", str(2 * arguments.kills), *others]
     with tempfile.TemporaryDirectory() as folder:
-        ordeal = Ordeal(Path(folder), arguments.model, 2 * arguments.kills, arguments.seed)
+        ordeal = Ordeal(Path(folder), tune_arguments, arguments.seed, arguments.ctrl_c)
         while ordeal.stages.total() < arguments.kills:
             if ordeal.kill_once():
                 print(f"{ordeal.stages.total()} kills: {dict(ordeal.stages)}", flush=True)
         summary = ordeal.finish()
     print(f"{summary['model_uri']}, {summary['trials']['total']} trials.")
+    if arguments.ctrl_c:
+        print(f"The slowest Ctrl-C took {ordeal.slowest_end:.1f} s.")
     if ordeal.problems:
         sys.exit("\n".join(ordeal.problems))
     print("The model is verified, and the run is consistent.")

@@ -77,6 +77,18 @@ def refuse_a_changed_model(site, run_id):
     write_chain(site)
 
 
+def refuse_another_machine(site, run_id):
+    """There is one machine here, so the journal is made to say that the run began on another."""
+    (journal,) = site.journals()
+    written, device = journal.read_text(), events_of(journal)[0].environment.device
+    journal.write_text(written.replace(device, "Another CPU"))
+    refused = site.run("resume", run_id)
+    assert refused.returncode == 2, refused.stderr
+    assert f"its device was Another CPU, and is now {device}" in refused.stderr
+    assert journal.read_text() == written.replace(device, "Another CPU")
+    journal.write_text(written)
+
+
 def run_out_of_space(site, run_id):
     """A limit on the size of its files is a full disk to the process that has it."""
     with site.start("resume", run_id[:8]) as process:
@@ -102,6 +114,7 @@ def test_one_run_lives_through_every_kind_of_stop(site):
     write_chain(site)
     run_id = interrupt_as_mlflow_run_does(site)
     refuse_a_changed_model(site, run_id)
+    refuse_another_machine(site, run_id)
     run_out_of_space(site, run_id)
     kill_while_writing(site, run_id)
     (journal,) = site.journals()
