@@ -21,6 +21,7 @@ from pathlib import Path
 
 import onnx
 import psutil
+from memory import resident_bytes
 from speed_contenders import time_contenders
 from speed_stock import stock_trials
 
@@ -64,13 +65,6 @@ class Tuned:
         trials = [row.trial for task in self.convolutions() for row in task.trials]
         valid = sum(isinstance(t, TrialPassed) and t.candidate.origin is Origin.SEARCH for t in trials)
         return 60 * valid / self.state.search_seconds
-
-
-def resident_bytes(process):
-    try:
-        return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-    except psutil.Error:  # One of them ended meanwhile.
-        return 0
 
 
 def in_fresh_process(function, *arguments):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tvmflow.domain.candidate import Origin, Record
+from tvmflow.files import write_atomically
 from tvmflow.journal.state import RunState
 
 WORKLOAD_FILE = "database_workload.json"
@@ -48,10 +49,3 @@ def write_database(state: RunState, folder: Path) -> None:
         record_lines.append([indices[workload.hash], body])
     for name, lines in ((WORKLOAD_FILE, workload_lines), (RECORD_FILE, record_lines)):
         write_atomically(folder / name, "".join(json.dumps(line) + "\n" for line in lines))
-
-
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8", newline="\n")
-    partial.replace(path)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from tvmflow.files import write_atomically
 from tvmflow.journal.folder import RunFolder
-from tvmflow.journal.records import write_atomically, write_database
+from tvmflow.journal.records import write_database
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import tables

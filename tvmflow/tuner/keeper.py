@@ -12,8 +12,8 @@ from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Library, OutputCheck, Timing, Verification
-from tvmflow.errors import MachineError
 from tvmflow.journal import events, records
+from tvmflow.journal.folder import unwritable
 from tvmflow.resolve import diagnosis
 from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import Run, StageFailed, raise_unless_ours
@@ -233,7 +233,4 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MachineError(
-            f"Can't write in {path}: {error.strerror or error}. "
-            "Free some space there, or set TVMFLOW_HOME to a folder that you can write."
-        ) from error
+        raise unwritable(path, error) from error

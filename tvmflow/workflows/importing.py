@@ -16,10 +16,10 @@ from tvmflow.domain.task import Task, Variant, Workload
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor
+from tvmflow.files import write_atomically
 from tvmflow.journal import events
 from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder, unwritable
-from tvmflow.journal.records import write_atomically
 from tvmflow.journal.state import RunState
 from tvmflow.report.text import count
 from tvmflow.tracking import runs, store

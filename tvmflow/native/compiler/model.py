@@ -13,6 +13,7 @@ from tvm import relax, te, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.outcome import Library
+from tvmflow.files import write_atomically
 from tvmflow.native.compiler import linker, objects, weights
 from tvmflow.native.compiler.limits import build_for_gpu
 from tvmflow.native.graph.calls import called_kernels, kernels
@@ -43,7 +44,7 @@ def compile_model(job: Compile) -> Library:
     variants = {record.task: record.variant for record in job.records}
     lowered = lower_imported(imported, job.graph, environment, variants)
     if job.module_file is not None:
-        _replace(job.module_file, tvm.ir.save_json(lowered.module))
+        write_atomically(job.module_file, tvm.ir.save_json(lowered.module))
 
     # A reshape stays a view; any other operator that a pipeline left needs a kernel.
     with tvm_target(environment):
@@ -160,10 +161,3 @@ def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _replace(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
