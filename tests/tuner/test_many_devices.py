@@ -54,7 +54,7 @@ def test_overlapping_trials_find_the_best_and_each_beat_the_holder_of_its_day(ta
     for trial in harness.events_in(tmp_path, events.TrialPassed):
         trace = json.dumps([trial.workload, trial.candidate.decisions])
         tried[trace] += 1
-        if trial.task in holders:
+        if trial.task in holders and (trial.wins or trial.holder_seconds):
             ratio = machine.true_seconds(trace) / holders[trial.task]
             assert trial.seconds / trial.holder_seconds == pytest.approx(ratio)
         if trial.wins:

@@ -219,10 +219,12 @@ class Bench:
             self._run.journal.append(
                 TrialFailed(**fields, kind=FailureKind.WRONG_RESULT, message=message, step="run")
             )
-        elif trial.holder is not trial.rival:
+        elif trial.holder is trial.rival:
+            self._pass(offer, built, measured)
+        elif measured.wins:
             self._waiting.insert(0, trial)  # Another won meanwhile, and is now the one to beat.
         else:
-            self._pass(offer, built, measured)
+            self._pass(offer, built, Measured(measured.seconds))  # Its loss stands, but not its ratio.
 
     def _pass(self, offer: Offer, built: Built, measured: Measured) -> None:
         wins = measured.wins or offer.task.holder(offer.workload.hash) is None
