@@ -33,6 +33,8 @@ class Job(Generic[Result]):
     """Seconds from when a started worker takes the job up."""
     exclusive: bool = False
     """Nothing else may build or run on this machine meanwhile. Every job that times sets it."""
+    waits: bool = False
+    """It mostly waits for another machine, so it needn't keep other runs here from timing."""
     affinity: str | None = None
     """Jobs with the same affinity go to the same worker while it lives, to find its caches warm."""
 

@@ -101,7 +101,8 @@ class RemoteDevices(Executor):
         outcome = None
         try:
             timeout = job.timeout + 3 * REQUEST_SECONDS
-            outcome = self._links.run(OnDevice(job=job, address=self._address, timeout=timeout))
+            waits = not isinstance(job, CheckModel)  # Its reference is computed here.
+            outcome = self._links.run(OnDevice(job=job, address=self._address, timeout=timeout, waits=waits))
         finally:
             with self._changed:
                 self._in_use -= 1

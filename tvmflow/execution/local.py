@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ SPARE_SECONDS = 60
 _MODEL_SLOT = Slot(Lane.MODEL, 0)
 
 
-def default_workers() -> int:
-    return max(1, min(usable_cores(), MAX_WORKERS, psutil.virtual_memory().available // MEMORY_PER_WORKER))
+def default_workers(most: int = MAX_WORKERS) -> int:
+    return max(1, min(usable_cores(), most, psutil.virtual_memory().available // MEMORY_PER_WORKER))
 
 
 class LocalExecutor(Executor):
@@ -123,7 +124,7 @@ class LocalExecutor(Executor):
                 self._wait_for_starting_workers()
             elif slot.lane is Lane.MODEL:
                 self._prestart(slot)
-            with self._lease.hold(exclusive=job.exclusive):
+            with nullcontext() if job.waits else self._lease.hold(exclusive=job.exclusive):
                 return worker.run(job)
         finally:
             self._put_back(slot, worker)

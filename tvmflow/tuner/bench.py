@@ -150,11 +150,16 @@ class Bench:
                     return []
                 if trial.key in busy and not may_share:
                     continue
-                if builds := [b for b in (trial.build, *self._companions(trial.offer)) if not b.done()]:
-                    awaited += builds
+                if build := self._missing_build(trial):
+                    awaited.append(build)
                 elif (trial.key not in busy or self._can_share(trial)) and self._start(trial):
                     busy.add(trial.key)
         return awaited
+
+    def _missing_build(self, trial: _Trial) -> Future[Built | Fault] | None:
+        if not trial.build.done():
+            return trial.build
+        return next((build for build in self._companions(trial.offer) if not build.done()), None)
 
     def _can_share(self, trial: _Trial) -> bool:
         """Whether it may be timed while others of its task are: against a holder, and not as their twin."""

@@ -91,13 +91,15 @@ class Search:
         """Fill a batch greedily, each time for the task whose next trial promises the most."""
         run, tasks = self.run, self.run.state.tasks
         prospects, queued = self._prospects(), self.bench.pending
-        most_moves = self._most_moves(len(prospects))
+        most_offers, most_moves = self._batch_limits(len(prospects))
         prospects = {key: prospect for key, prospect in prospects.items() if key not in queued}
         offers: list[Offer] = []
         requests: list[Request] = []
         moves: dict[str, list[descent.Move]] = {}
         seconds = run.seconds_left
-        while prospects and queued.total() < run.trials_left and not self._is_full(offers, requests):
+        while prospects and queued.total() < run.trials_left:
+            if len(offers) >= most_offers or len(requests) >= run.builders:
+                break
             key = max(prospects, key=lambda key: prospects[key].rate(queued[key]))
             task, cost = tasks[key], prospects[key].trial_seconds
             trials = min(run.trials_left - queued.total(), run.trials_left_for(task) - queued[key])
@@ -119,11 +121,14 @@ class Search:
             seconds -= count * cost
         return offers, requests
 
-    def _most_moves(self, tasks: int) -> int:
-        """Return how many moves of one task a batch may have: more than is thrifty, if some would idle."""
-        if self.run.executor.times_elsewhere:
-            return max(_MOVES_A_TASK, math.ceil(2 * self.bench.backlog / max(tasks, 1)))
-        return max(_MOVES_A_TASK, self.run.builders)
+    def _batch_limits(self, tasks: int) -> tuple[int, int]:
+        """Return the most moves of a batch, and of one task: more than is thrifty, if some would idle."""
+        builders, backlog = self.run.builders, self.bench.backlog
+        if not self.run.executor.times_elsewhere:
+            return _TRIALS_A_BUILDER * builders, max(_MOVES_A_TASK, builders)
+        moves = max(_MOVES_A_TASK, math.ceil(2 * backlog / max(tasks, 1)))
+        # These batches overlap, and no device gets a new trial while a large one is being chosen.
+        return max(moves, backlog // 4), moves
 
     def _starts(self, task: TaskState) -> list[descent.Move]:
         """A strategy searches one workload, so the variants duel first. On a GPU, descent has its turn."""
@@ -132,9 +137,6 @@ class Search:
         if self.run.on_gpu:
             return descent.next_moves(task, self.run.state.tasks.values())
         return descent.untried_variants(task)
-
-    def _is_full(self, offers: list[Offer], requests: list[Request]) -> bool:
-        return len(offers) >= _TRIALS_A_BUILDER * self.run.builders or len(requests) >= self.run.builders
 
     def _prospects(self) -> dict[str, gain.Prospect]:
         """Return the tasks that can still gain."""

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from tvmflow.config.device_address import is_remote
 from tvmflow.config.settings import Settings
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget, Finding, Lane, Probe
 from tvmflow.errors import MachineError
+from tvmflow.execution.devices import MOST_DEVICES
 from tvmflow.execution.executor import Executor
-from tvmflow.execution.local import LocalExecutor
+from tvmflow.execution.local import LocalExecutor, default_workers
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.folder import home
 from tvmflow.workflows.devices import with_devices
@@ -70,9 +72,10 @@ class Preflight:
 @contextmanager
 def start_preflight(settings: Settings) -> Iterator[Preflight]:
     tidy()
+    builders = default_workers(MOST_DEVICES) if is_remote(settings.measure) else None
     with (
         temporary_folder() as temporary,
-        LocalExecutor(threads=settings.threads or 1, temporary=temporary) as pool,
+        LocalExecutor(builders, threads=settings.threads or 1, temporary=temporary) as pool,
     ):
         preflight = Preflight(pool, temporary, settings)
         with preflight.executor:
