@@ -33,7 +33,8 @@ _SMALL_TANH = (1.0, -1 / 3, 2 / 15, -17 / 315, 62 / 2835)
 
 def vectorisable(expr: Expr) -> Expr:
     """Replace the calls that this module has a version of."""
-    return _Scope().rewritten(expr)
+    # TVM rounds to bfloat16 by repeating the expression, and can't vectorise a repeated `Let`.
+    return expr if str(expr.ty.dtype) == "bfloat16" else _Scope().rewritten(expr)
 
 
 class _Scope:
