@@ -85,7 +85,7 @@ def multiply(database: str, originals: list[str], count: int) -> None:
 
 def look_up_seconds(kind: str, count: int) -> float:
     """Return the time of the first look-up, which is the only one that a run makes."""
-    wanted = SyntheticRun(tasks=73, trials=100, retry_every=100)
+    wanted = SyntheticRun(tasks=73, trials=10, retry_every=100)
     with empty_store(kind) as database:
         originals = [
             track(dataclasses.replace(wanted, tasks=wanted.tasks + model, environment=machine))

@@ -1,10 +1,12 @@
 """The records and remedies of earlier runs, found through run tags so that colleagues share them."""
 
+import functools
 import hashlib
 import json
 import math
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -30,6 +32,8 @@ FORMAT_VERSION = 1
 ARTIFACT = "records/reuse.json"
 UNKNOWN = "unknown"
 NOTHING = "none"
+REQUESTS_AT_ONCE = 4
+"""As many as `mlflow server` has workers by default."""
 FAILED_TRIAL_SECONDS = 1e9
 """MetaSchedule stores a failed trial with a time above this."""
 
@@ -78,10 +82,11 @@ def earlier_work(
     remedies: dict[str, str] = {}
     notices = []
     try:
-        with reaching_store() as client:
-            for run in _likely_runs(client, environment, model):
+        with reaching_store() as client, ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            likely = _likely_runs(client, pool, environment, model)
+            for run, download in [(run, pool.submit(_download, client, run)) for run in likely]:
                 try:
-                    found = _download(client, run.info.run_id)
+                    found = download.result()
                 except (MlflowException, OSError, ValueError):
                     notices.append(
                         f"Skipped the records of run {run.info.run_id}: its {ARTIFACT} is missing, damaged "
@@ -122,46 +127,51 @@ def _architecture(model: ModelInfo) -> str:
     ]
 
 
-def _likely_runs(client: MlflowClient, environment: Environment, model: ModelInfo | None) -> list[Run]:
+def _likely_runs(
+    client: MlflowClient, pool: ThreadPoolExecutor, environment: Environment, model: ModelInfo | None
+) -> list[Run]:
     """Choose a bounded number of runs, likeliest first. A run holds what it reused, so the newest go far."""
     experiments = runs.experiment_ids(client)
     same_kind = _tag_is(tags.REUSE_KIND, environment.kind)
     here = [same_kind, _tag_is(tags.REUSE_ENVIRONMENT, environment.key)]
     elsewhere = [same_kind, f"tags.`{tags.REUSE_ENVIRONMENT}` != '{environment.key}'"]
-    found = []
+    search = functools.partial(pool.submit, runs.search, client, experiments)
+    newest_of_each_graph = functools.partial(pool.submit, _newest_of_each_graph, client, experiments)
+    searches = []
     if model:
         same_model = f"tags.`{tags.REUSE_GRAPH}` LIKE '{_architecture(model)}-%'"
-        found += runs.search(client, experiments, [*here, same_model], 3)
-        found += runs.search(client, experiments, [*here, same_model], 2, "metrics.estimated_latency_ms ASC")
-        found += runs.search(client, experiments, [*elsewhere, same_model], 2)
-    found += _newest_of_each_graph(client, experiments, here, 8)
-    found += _newest_of_each_graph(client, experiments, elsewhere, 3)
-    found += _newest_of_each_graph(client, experiments, [_tag_is(tags.REUSE_KIND, UNKNOWN)], 3)
-    found += _newest_of_each_graph(
-        client, experiments, [same_kind, f"tags.`{tags.REUSE_REMEDIES}` != '0'"], 3
-    )
-    return list({run.info.run_id: run for run in found}.values())
+        searches += [
+            search([*here, same_model], 3),
+            search([*here, same_model], 2, "metrics.estimated_latency_ms ASC"),
+            search([*elsewhere, same_model], 2),
+        ]
+    searches += [
+        newest_of_each_graph(here, 8),
+        newest_of_each_graph(elsewhere, 3),
+        newest_of_each_graph([_tag_is(tags.REUSE_KIND, UNKNOWN)], 3),
+        newest_of_each_graph([same_kind, f"tags.`{tags.REUSE_REMEDIES}` != '0'"], 3),
+    ]
+    return list({run.info.run_id: run for each in searches for run in each.result()}.values())
 
 
 def _newest_of_each_graph(
     client: MlflowClient, experiments: Sequence[str], conditions: list[str], limit: int
-) -> Iterator[Run]:
-    for _ in range(limit):
-        newest = runs.search(client, experiments, conditions, 1)
-        if not newest:
-            return
-        yield newest[0]
+) -> list[Run]:
+    found: list[Run] = []
+    while len(found) < limit and (newest := runs.search(client, experiments, conditions, 1)):
+        found += newest
         graph = safe_name(newest[0].data.tags.get(tags.REUSE_GRAPH, ""))
         conditions = [*conditions, f"tags.`{tags.REUSE_GRAPH}` != '{graph}'"]
+    return found
 
 
 def _tag_is(tag: str, value: str) -> str:
     return f"tags.`{tag}` = '{value}'"
 
 
-def _download(client: MlflowClient, run_id: str) -> Reusable:
+def _download(client: MlflowClient, run: Run) -> Reusable:
     with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
-        return _read(runs.download(client, run_id, ARTIFACT, folder))
+        return _read(runs.download(client, run, ARTIFACT, folder))
 
 
 def _read(path: Path) -> Reusable:

@@ -12,6 +12,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.errors import InputError, did_you_mean
@@ -114,7 +115,7 @@ def journal_of(run_id: str) -> Iterator[Path]:
         )
     with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
         with reaching_store() as client:
-            path = download(client, run_id, local.name, folder)
+            path = download(client, client.get_run(run_id), local.name, folder)
         yield path
 
 
@@ -123,9 +124,11 @@ def history_of(run_id: str) -> History:
         return History.of(Reader(journal).new_entries())
 
 
-def download(client: MlflowClient, run_id: str, artifact: str, folder: str) -> Path:
+def download(client: MlflowClient, run: Run, artifact: str, folder: str) -> Path:
+    """The client's own method would fetch the whole run twice more, and search its models."""
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    return Path(client.download_artifacts(run_id, artifact, folder))
+    repository = get_artifact_repository(run.info.artifact_uri, tracking_uri=client.tracking_uri)
+    return Path(repository.download_artifacts(artifact, folder))
 
 
 def _listed(run: Run) -> ListedRun:
