@@ -89,23 +89,34 @@ def test_half_precision_on_cuda_is_offered_tensor_cores():
 
 
 @pytest.fixture(scope="module")
-def tensor_core_source(tmp_path_factory):
-    workload = convolution(tmp_path_factory.mktemp("model"), "float16", channels=16, size=8)
-    candidates = workers.propose(workload, ORIN, count=2).candidates
-    traces = [candidate.trace for candidate in candidates if "Tensorize" in candidate.trace]
-    assert traces
-    return workers.device_source(replay(decode(workload), traces[0]).mod, ORIN)
+def tensorized(tmp_path_factory):
+    """The folder of a converted model, its convolution, and sampled schedules that use tensor cores."""
+    folder = tmp_path_factory.mktemp("model")
+    workload = convolution(folder, "float16", channels=16, size=8)
+    candidates = workers.propose(workload, ORIN, count=3, seed=1).candidates
+    return folder, workload, [candidate for candidate in candidates if "Tensorize" in candidate.trace]
 
 
 @pytest.mark.scenario
-def test_a_converted_convolution_is_offered_tensor_cores(tensor_core_source):
-    assert "mma" in tensor_core_source
+def test_a_converted_convolution_is_offered_tensor_cores_and_its_model_compiles(tensorized, tmp_path):
+    folder, workload, candidates = tensorized
+    sources = [workers.device_source(replay(decode(workload), each.trace).mod, ORIN) for each in candidates]
+    assert sources and all("mma_sync" in source for source in sources)
+
+    files = models.saved_files(folder / "saved")
+    (task,) = (task for task in workers.extract(files, ORIN).tasks if "conv2d" in task.operators)
+    records = workers.records_of(task, tmp_path, ORIN, candidate=candidates[0])
+    library = workers.compile_model(files, records, tmp_path, ORIN)
+    assert (library.kernels, library.kernels_with_record) == (2, 1)
+    assert b"wmma::mma_sync" in (tmp_path / library.file).read_bytes()
 
 
 @pytest.mark.scenario
 @needs_nvcc
-def test_nvcc_accepts_a_kernel_for_tensor_cores(tensor_core_source, tmp_path):
-    assert "mma.sync" in ptx_of(tensor_core_source, tmp_path)
+def test_nvcc_accepts_a_kernel_for_tensor_cores(tensorized, tmp_path):
+    _, workload, (candidate, *_) = tensorized
+    source = workers.device_source(replay(decode(workload), candidate.trace).mod, ORIN)
+    assert "mma.sync" in ptx_of(source, tmp_path)
 
 
 def test_the_extra_is_what_a_logged_model_requires():

@@ -15,5 +15,5 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 def ptx_of(source, folder):
     (folder / "kernel.cu").write_text(source)
-    subprocess.run(["nvcc", "-arch=sm_87", "--ptx", "kernel.cu"], cwd=folder, check=True)
+    subprocess.run(["nvcc", "-w", "-arch=sm_87", "--ptx", "kernel.cu"], cwd=folder, check=True)
     return (folder / "kernel.ptx").read_text()

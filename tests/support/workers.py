@@ -13,6 +13,7 @@ from tvmflow.domain.candidate import Candidate, Origin, Record
 from tvmflow.domain.jobs import Build, Compile, DescribeTarget, ExtractTasks, Propose
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan, Plan
+from tvmflow.native.compiler.limits import build_for_gpu
 from tvmflow.native.dispatch import handle
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import encode
@@ -130,7 +131,7 @@ def on_cpu(module, *arrays):
 
 def device_source(module, target):
     """Return the code that TVM generates for a GPU."""
-    return tvm.tirx.build(module, tvm_target(environment_of(target))).imports[0].inspect_source()
+    return build_for_gpu(module, tvm_target(environment_of(target))).imports[0].inspect_source()
 
 
 def propose(workload, target="native", count=2, history=(), seed=0, **plan):

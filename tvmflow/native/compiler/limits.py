@@ -24,12 +24,23 @@ def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
                 "so the host would touch the device's memory."
             )
     watcher = _Watcher()
-    with tvm.transform.PassContext(instruments=[watcher]):
+    # StorageRewrite would put the float32 sums in a float16 tile's memory, which a later pass refuses.
+    # This setting leaves the reuse of shared memory to a pass that can mix types.
+    config = {"tirx.merge_static_smem": any(map(uses_tensor_cores, module.functions.values()))}
+    with tvm.transform.PassContext(instruments=[watcher], config=config):
         built = tvm.tirx.build(module, target)
     for func in watcher.device_functions:
         if problem := next(_problems(func, target), None):
             raise DeviceLimitError(problem)
     return built
+
+
+def uses_tensor_cores(func: tirx.PrimFunc) -> bool:
+    scopes: list[str] = []
+    tvm_ffi.structural_walk(
+        func.body, (s_tir.SBlock, lambda block: scopes.extend(each.scope() for each in block.alloc_buffers))
+    )
+    return any(scope.startswith(("wmma.", "m16n8k8.")) for scope in scopes)
 
 
 def launches(node: tirx.Stmt) -> bool:

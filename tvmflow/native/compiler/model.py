@@ -15,7 +15,7 @@ from tvmflow.domain.jobs import Compile
 from tvmflow.domain.outcome import Library
 from tvmflow.files import write_atomically
 from tvmflow.native.compiler import linker, objects, weights
-from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.compiler.limits import build_for_gpu, uses_tensor_cores
 from tvmflow.native.graph.calls import called_kernels, kernels
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.lowering import lower_imported
@@ -128,10 +128,13 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
     for name, symbol in code.symbols.items():
         module[name] = relax.ExternFunc(symbol)
     executable = relax.build(_with_host_code(module), host_target(environment), relax_pipeline=None).mod
-    if code.scheduled:
-        rest = tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in code.scheduled.items()})
-        build = tvm.tirx.build if environment.kind == "llvm" else build_for_gpu
-        executable.import_module(build(rest, target))
+    # Kernels for tensor cores are built with another setting, and each kernel must be built as it was timed.
+    groups: dict[bool, dict[str, tirx.PrimFunc]] = {}
+    for name, func in code.scheduled.items():
+        groups.setdefault(uses_tensor_cores(func), {})[name] = func.with_attr("global_symbol", name)
+    build = tvm.tirx.build if environment.kind == "llvm" else build_for_gpu
+    for group in groups.values():
+        executable.import_module(build(tvm.IRModule(group), target))
     return executable
 
 
