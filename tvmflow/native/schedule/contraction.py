@@ -20,7 +20,6 @@ from tvmflow.native.schedule.stages import (
     Stage,
     balance,
     divisors,
-    extent,
     largest_divisor,
     spread,
     vectorise,
@@ -70,7 +69,11 @@ class Contraction(Template):
         uses = [variables_in(load.indices) for load in operands]
         self.shares_loads = any(core.axes[-1] not in used for used in uses)
         strip = core.axes[self.strip_axis]
-        sizes = [4 * math.prod(map(int, load.source.shape)) for load in operands]
+        real_rows = self.rows / core.shape[-2]
+        sizes = [
+            4 * math.prod(map(int, load.source.shape)) * (real_rows if core.axes[-2] in used else 1)
+            for load, used in zip(operands, uses, strict=True)
+        ]
         self.streamed_bytes = sum(size for size, used in zip(sizes, uses, strict=True) if strip in used)
         self.weight_bytes = sum(sizes) - self.streamed_bytes
         feeding = self.stages[: self.stages.index(core)]
@@ -107,7 +110,7 @@ class Contraction(Template):
 
     def _blocks(self, tile: Tile, by_columns: bool) -> tuple[str, ...]:
         """Return ways to cut the work, as strips x column groups."""
-        lines = [*self.outer, math.ceil(self.rows / tile.rows)][self.strip_axis]
+        lines = self._lines(tile)
         ahead = math.prod(self.outer[: self.strip_axis])
         large = self.weight_bytes > CACHED_WEIGHT_BYTES
         wanted = max(1.0, self.streamed_bytes / ahead / (8 * STRIP_BYTES if large else STRIP_BYTES))
@@ -116,24 +119,45 @@ class Contraction(Template):
             wanted = min(wanted, max(1, lines / 2))
 
         def ranked(groups: int) -> list[str]:
-            def cost(strips: int) -> float:
-                return (
-                    1 / balance(ahead * strips * groups, self.threads) + abs(math.log2(strips / wanted)) / 50
-                )
-
-            return [f"{strips}x{groups}" for strips in sorted(divisors(lines), key=cost)]
+            return [f"{strips}x{groups}" for strips in self._strip_counts(tile, groups, wanted)]
 
         across, down = ranked(1)[:4], ranked(self.threads)[:2]
         if self.threads == 1 or self.columns < self.lanes * self.threads:
             return tuple(across)
         return tuple([down[0], *across[:2], *down[1:]] if by_columns else [*across[:3], down[0], *across[3:]])
 
+    def _lines(self, tile: Tile) -> int:
+        return [*self.outer, math.ceil(self.rows / tile.rows)][self.strip_axis]
+
+    def _strip_counts(self, tile: Tile, groups: int, wanted: float) -> list[int]:
+        """Return numbers of equal strips that cover the lines, the best first. They may use spare rows."""
+        lines = self._lines(tile)
+        most = self.core.shape[-2] // tile.rows if self.strip_axis == len(self.outer) else lines
+        ahead = math.prod(self.outer[: self.strip_axis])
+
+        def cost(strips: int) -> float:
+            waste = math.ceil(lines / strips) * strips / lines
+            return (
+                waste / balance(ahead * strips * groups, self.threads) + abs(math.log2(strips / wanted)) / 50
+            )
+
+        counts = {count for total in range(lines, most + 1) for count in divisors(total) if count <= lines}
+        by_size: dict[int, int] = {}
+        for count in sorted(sorted(counts), key=cost):
+            by_size.setdefault(round(1.5 * math.log2(count / wanted)), count)
+        return list(by_size.values())
+
     def _input_places(self) -> tuple[str, ...]:
         if not self.inputs:
             return ("strip",)
         if all(stage.is_copy for stage in self.inputs):
-            return ("inline", "strip")
-        return ("strip", "whole") if self.shares_loads else ("strip", "inline", "whole")
+            is_straight = all(stage.steps_evenly() for stage in self.inputs)
+            return ("inline", "strip") if is_straight else ("strip", "inline")
+        if self.shares_loads:
+            return ("strip", "whole")
+        # With so little to do for each value, a copy costs more than testing for the border.
+        only_pads = all(stage.only_pads() for stage in self.inputs)
+        return ("inline", "strip", "whole") if only_pads else ("strip", "inline", "whole")
 
     def _unrollings(self) -> tuple[int, ...]:
         """Return how many steps of the reduction to write out."""
@@ -159,8 +183,7 @@ class Contraction(Template):
         groups = largest_divisor(column_tiles, groups)
         group, column_tile, vectors, lanes = schedule.split(columns, [groups, None, tile.vectors, self.lanes])
         lines = [*outer, row_tiles]
-        length = extent(schedule, lines[self.strip_axis])
-        count = min(divisors(length), key=lambda n: abs(math.log(n / strips)))
+        count = self._strip_counts(tile, groups, strips)[0]
         strip, line = schedule.split(lines[self.strip_axis], [count, None])
         shared = [group, *lines[: self.strip_axis], strip]
         within = [line, *lines[self.strip_axis + 1 :]]

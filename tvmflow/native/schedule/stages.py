@@ -46,6 +46,27 @@ class Stage:
     def is_copy(self) -> bool:
         return isinstance(self.block.body.value, tvm.ir.TensorLoad)
 
+    def steps_evenly(self) -> bool:
+        """Say whether each of its loads moves by a fixed distance with each step along the last axis."""
+        last = self.axes[-1]
+        analyzer = analyzer_over(list(zip(self.axes, self.shape, strict=True)))
+        return not any(
+            last in variables_in(analyzer.simplify(substitute(index, {last: last + 1}) - index))
+            for load in loads_in(self.block.body.value)
+            for index in load.indices
+        )
+
+    def only_pads(self) -> bool:
+        """Say whether it copies vectors of one tensor, and fills a border around them."""
+        value = self.block.body.value
+        return (
+            is_branch(value)
+            and isinstance(value.args[1], tvm.ir.TensorLoad)
+            and isinstance(value.args[2], tirx.FloatImm)
+            and self.steps_evenly()
+            and not self.branches_along_last_axis()
+        )
+
     def loads_of(self, other: "Stage") -> list[tvm.ir.TensorLoad]:
         return [load for load in loads_in(self.block.body.value) if load.source.same_as(other.buffer)]
 

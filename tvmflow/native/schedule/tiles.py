@@ -8,6 +8,10 @@ from tvmflow.native.vectors import VectorUnit
 
 SUMS_IN_FLIGHT = 10
 """About two pipes times their latency: fewer independent sums leave the multipliers waiting."""
+LOAD_COST = 1.4
+"""The multipliers wait when a step has more than one load for this many multiply-adds."""
+ROWS_PER_FETCH = 3
+"""A vector of weights comes from beyond the first cache, which takes as long as this many multiply-adds."""
 EASY_ROWS = 8
 """Each row streams from its own address. More than a cache has ways can evict each other."""
 MOST_ROWS = 14
@@ -38,8 +42,14 @@ def rank_tiles(
     def cost(tile: Tile) -> float:
         sums = tile.rows * tile.vectors
         waste = math.ceil(rows / tile.rows) * tile.rows / rows
-        loads = (tile.rows + 2 * tile.vectors) / sums if shares_loads else 1 / tile.rows + tile.vectors / 8
-        waiting = max(1.0, SUMS_IN_FLIGHT / sums)
+        if shares_loads:
+            loads = (tile.rows + 2 * tile.vectors) / sums
+            loading = LOAD_COST * (tile.rows + tile.vectors) / sums
+            waiting = max(1.0, SUMS_IN_FLIGHT / sums, loading, ROWS_PER_FETCH / tile.rows)
+        else:
+            # A tile's sums are short, so the next tile's overlap them. Taps and inputs need registers too.
+            loads = 1 / tile.rows + tile.vectors / 8
+            waiting = max(1.0, (4 / sums) ** 0.5, 2 * sums / unit.registers)
         crowding = 1 + max(0, tile.rows - EASY_ROWS) / 60
         return waste * waiting * crowding * (1 + loads / 4) / balance(vectors // tile.vectors, column_threads)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvmflow.native.graph.tiled import matmul, reductions, windows, winograd
+from tvmflow.native.graph.tiled import matmul, pointwise, reductions, windows, winograd
 from tvmflow.native.graph.tiled.kernel import Context, Core, Kernel
 from tvmflow.native.graph.tiled.nodes import Anchor
 
@@ -55,7 +55,8 @@ def supports(anchor: Anchor) -> bool:
 
 def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     """Return the anchor's variants by name, likeliest first. All leave their result in the same storage."""
-    ways: list[tuple[float, str, Algorithm]] = [(1.0, DIRECT, ANCHORS[anchor.operator].direct)]
+    direct = pointwise.pointwise if pointwise.applies(anchor, context) else ANCHORS[anchor.operator].direct
+    ways: list[tuple[float, str, Algorithm]] = [(1.0, DIRECT, direct)]
     for tile, cost in winograd.relative_costs(anchor, context).items():
         if cost < WORTH_A_TRIAL:
             ways.append((cost, f"winograd{tile}", functools.partial(winograd.winograd, tile)))

@@ -122,8 +122,14 @@ class Assembler:
         name = self._builder.add_func(written.function, re.sub(r"\W", "_", task.key))
         self._task_of_kernel[str(name.name_hint)] = task.key
         arguments = [self._argument(argument) for argument in written.arguments]
-        types = types or [relax.TensorType(written.storage.shape, node.dtype)]
-        return self._builder.emit(relax.call_tir(name, relax.Tuple(arguments), list(types)))
+        if types:
+            return self._builder.emit(relax.call_tir(name, relax.Tuple(arguments), list(types)))
+        shape = tuple(map(int, written.function.params[-1].shape))
+        call = relax.call_tir(name, relax.Tuple(arguments), [relax.TensorType(shape, node.dtype)])
+        value = self._builder.emit(call)
+        if shape == written.storage.shape:
+            return value
+        return self._builder.emit(relax.op.reshape(value, written.storage.shape))
 
     def _argument(self, argument: Argument) -> relax.Expr:
         if isinstance(argument, Node):

@@ -41,6 +41,8 @@ class Core:
     """Takes a position in the storage's order."""
     flop: int
     filled_lanes: float | None = None
+    is_matrix: bool = False
+    """The kernel writes the storage as a matrix, and `element` takes a row and a column."""
 
 
 class Kernel:
@@ -112,17 +114,18 @@ class Kernel:
     ) -> tirx.PrimFunc:
         """Add the stage that writes `result`, and return the whole kernel."""
         self._result = (result, storage)
+        is_matrix = anchor is not None and anchor[1].is_matrix
 
         def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
-            position = storage.logical(place)
+            position = storage.logical(storage.from_matrix(*place) if is_matrix else place)
             if anchor:
                 node, core = anchor
                 self.covered[node] = None
-                self._given[node] = core.element(core.storage.arrange(position))
+                self._given[node] = core.element(place)
             is_own = isinstance(result, Map) and result not in self.context.storages
             return self.evaluate(result, position) if is_own else self.read(result, position)
 
-        output = self.stage("output", storage.shape, element)
+        output = self.stage("output", storage.as_matrix if is_matrix else storage.shape, element)
         return te.create_prim_func([*self._parameters, output], "int64").without_attr("global_symbol")
 
     def evaluate(self, node: Node, position: Sequence[Index]) -> tirx.Expr:

@@ -1,17 +1,20 @@
 """How a tensor lies in memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from tvm import tirx
 
 from tvmflow.native.graph.constants import Array
 from tvmflow.native.vectors import VectorUnit
 
 Item = TypeVar("Item")
 
-SPARE_ROWS = 7
+ONE_TILE_OF_ROWS = 6
+SPARE_ROWS = 11
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,19 @@ class Storage:
     def logical(self, arranged: Sequence[Item]) -> list[Item]:
         return [arranged[self.order.index(axis)] for axis in range(len(self.order))]
 
+    @property
+    def as_matrix(self) -> tuple[int, int]:
+        """Its shape with all axes but the last as one."""
+        return math.prod(self.shape[:-1]), self.shape[-1]
+
+    def from_matrix(self, row: tirx.Expr, column: tirx.Expr) -> list[tirx.Expr]:
+        """Return the place, in the storage's order, of an element of that matrix."""
+        place = [column]
+        for extent in reversed(self.shape[1:-1]):
+            place.insert(0, row % extent)
+            row = row // extent
+        return [row, *place]
+
     def for_operand(self, result: Sequence[int], operand: Sequence[int]) -> "Storage":
         """Return the storage in which a broadcast operand runs along with a result stored like this."""
         missing = len(result) - len(operand)
@@ -71,7 +87,9 @@ class Storage:
 
 
 def with_spare_rows(shape: Sequence[int]) -> tuple[int, ...]:
-    """Lengthen a core's row axis if no fair tile divides it, so that its last tile needs no tail loop."""
+    """Lengthen a core's row axis, so that tiles and strips that don't divide it need no tail loop.
+
+    A schedule computes only the spare rows that it needs.
+    """
     *outer, rows, columns = shape
-    divides = rows <= 7 or any(rows % tile == 0 for tile in (4, 5, 6, 7))
-    return (*outer, rows if divides else rows + SPARE_ROWS, columns)
+    return (*outer, rows if rows <= ONE_TILE_OF_ROWS else rows + SPARE_ROWS + rows // 64, columns)

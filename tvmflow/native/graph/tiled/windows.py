@@ -57,7 +57,7 @@ def convolution(kernel: Kernel, anchor: Anchor) -> Core:
         order = tuple(range(len(order)))
     source = padded_input(kernel, data, window, Storage(order, tuple(extents[axis] for axis in order)), 0.0)
     lanes = kernel.unit.lanes_for(channels) if storage.order[-1] == CHANNEL else 1
-    filters = _filters(kernel, weights, channels, lanes)
+    filters = packed_filters(kernel, weights, channels, lanes)
     taps = [kernel.reduce_axis(extent, "tap") for extent in window.size]
     inner = kernel.reduce_axis(inputs_per_group, "channel")
 
@@ -118,7 +118,7 @@ def _storage(kernel: Kernel, shape: Sequence[int]) -> Storage:
     return Storage.ending_in(shape, last, kernel.unit)
 
 
-def _filters(kernel: Kernel, weights: Node, channels: int, lanes: int) -> Formula:
+def packed_filters(kernel: Kernel, weights: Node, channels: int, lanes: int) -> Formula:
     """Return a reader, by (output, input, tap...), of weights that lie in the order of the inner loop."""
     _, inputs, *size = weights.shape
     packed = kernel.pack(
