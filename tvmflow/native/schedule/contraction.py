@@ -15,7 +15,7 @@ from tvm.s_tir.schedule import LoopRV
 
 from tvmflow.domain.task import Decisions
 from tvmflow.native.expressions import loads_in, variables_in
-from tvmflow.native.schedule.register_tile import sum_in_registers
+from tvmflow.native.schedule.register_tile import TILE_SCOPE, sum_in_registers
 from tvmflow.native.schedule.stages import (
     Stage,
     balance,
@@ -172,11 +172,9 @@ class Contraction(Template):
         schedule, core = self.schedule, self.core
         tile = Tile.parse(decisions["tile"])
         strips, groups = map(int, str(decisions["blocks"]).split("x"))
-        if core.is_output:
-            output = schedule.cache_write(core.handle, 0, "local")
-        else:
-            output = self.stages[-1].handle
-            schedule.set_scope(core.handle, 0, "local")
+        output = (
+            schedule.cache_write(core.handle, 0, TILE_SCOPE) if core.is_output else self.stages[-1].handle
+        )
         *outer, rows, columns = schedule.get_loops(output)
         row_tiles, tile_rows = schedule.split(rows, [None, tile.rows])
         column_tiles = self.columns // self.lanes // tile.vectors

@@ -5,6 +5,9 @@ from tvm.s_tir.schedule import LoopRV
 
 from tvmflow.native.schedule.stages import extent, largest_divisor
 
+TILE_SCOPE = "global"
+"""TVM puts a small buffer on the stack, where LLVM can keep it in registers, only in this scope."""
+
 
 def sum_in_registers(
     schedule: s_tir.Schedule, rows: LoopRV, columns: LoopRV, steps: list[LoopRV], lanes: int, unroll: int

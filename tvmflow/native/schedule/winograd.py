@@ -13,7 +13,7 @@ from tvm.s_tir.schedule import LoopRV
 
 from tvmflow.domain.task import Decisions
 from tvmflow.native.schedule.contraction import CACHED_WEIGHT_BYTES
-from tvmflow.native.schedule.register_tile import sum_in_registers
+from tvmflow.native.schedule.register_tile import TILE_SCOPE, sum_in_registers
 from tvmflow.native.schedule.stages import Stage, balance, divisors, largest_divisor, vectorise
 from tvmflow.native.schedule.template import Knobs, Template
 from tvmflow.native.schedule.tiles import Tile, rank_tiles
@@ -61,8 +61,9 @@ class Winograd(Template):
         def cost(strips: int, spans: int, groups: int) -> float:
             per_block = tiles / strips / spans
             # Weights that don't stay cached are fetched again for each block.
-            fetching = (1 if self.streams else 0.2) / per_block
-            crowding = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES)) / 6
+            fetching = (2 if self.streams else 0.2) / per_block
+            excess = max(0.0, math.log2(per_block * self.tile_bytes / BLOCK_BYTES))
+            crowding = excess / (12 if self.streams else 6)
             repeating = (groups - 1) * 8 / self.vectors / self.lanes
             return (1 + fetching + crowding + repeating) / balance(
                 self.batch * strips * spans * groups, self.threads
@@ -126,7 +127,7 @@ class Winograd(Template):
         row_tile, rows = schedule.split(x, [None, tile.rows])
         column_tile, columns = schedule.split(columns, [None, tile.vectors * self.lanes])
         schedule.reorder(a, b, column_tile, y, row_tile, rows, columns, step)
-        store = schedule.cache_write(core, 0, "local")
+        store = schedule.cache_write(core, 0, TILE_SCOPE)
         schedule.reverse_compute_at(store, row_tile, preserve_unit_loops=True)
         schedule.vectorize(schedule.split(schedule.get_loops(store)[-1], [None, self.lanes])[1])
         return sum_in_registers(schedule, rows, columns, [step], self.lanes, unroll)
