@@ -25,5 +25,8 @@ class VectorUnit:
         return min(self.lanes, 1 << (extent - 1).bit_length())
 
     def padded(self, extent: int) -> int:
+        """Round up to whole vectors. Many that no tile's width divides get one more."""
         lanes = self.lanes_for(extent)
-        return -(-extent // lanes) * lanes
+        vectors = -(-extent // lanes)
+        is_awkward = vectors > 10 and all(vectors % width for width in (2, 3, 5))
+        return (vectors + is_awkward) * lanes

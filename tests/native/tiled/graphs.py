@@ -151,6 +151,18 @@ def convolution(seed):
     return graph.model(graph.activation(graph.convolution(graph.image(graph.pick(1, 2, 2, 3)))))
 
 
+def pointwise(seed):
+    """A 1x1 convolution between two others, on pixel counts that tiles and strips rarely divide."""
+    graph = RandomGraph(seed)
+    x = graph.image(graph.pick(1, 2, 2, 2, 3))
+    ones = [1] * len(graph.shapes[x][2:])
+    x = graph.convolution(x, graph.pick(*CHANNELS[1:]), 1, kernel_shape=ones)
+    x = graph.pick(graph.activation, graph.concat, graph.shuffle)(x)
+    strides, outputs = [graph.pick(1, 1, 2, 3) for _ in ones], (20, 84, 170)[seed % 3]
+    y, shortcut = (graph.convolution(x, outputs, 1, kernel_shape=ones, strides=strides) for _ in range(2))
+    return graph.model(graph.broadcast(graph.node("Add", y, shortcut)))
+
+
 def winograd(seed):
     graph = RandomGraph(seed)
     x = graph.input(graph.pick(1, 2), graph.pick(32, 40), graph.pick(12, 15, 24), graph.pick(16, 22, 43))

@@ -38,6 +38,11 @@ def test_chains_of_views_pools_reductions_and_products(seed, tmp_path):
     check(graphs.chain(seed), seed, tmp_path)
 
 
+@pytest.mark.parametrize("seed", seeds(3, 8))
+def test_pointwise_convolutions_as_matrix_products(seed, tmp_path):
+    check(graphs.pointwise(seed), seed, tmp_path, graph=GraphPlan())
+
+
 @pytest.mark.parametrize("seed", seeds(4, 12))
 def test_winograd(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(anchors, "WORTH_A_TRIAL", math.inf)

@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tvm import s_tir
 
 from tests.native.tiled import graphs
 from tests.native.tiled.checking import AVX2, AVX512, NEON, assert_agrees, saved
 from tests.support import workers
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.native.graph.tiled.toom_cook import scheme
+from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.tiles import Tile, rank_tiles
 from tvmflow.native.vectors import VectorUnit
+from tvmflow.native.workload import decode
 
 PLAIN = {"kernel_shape": [3, 3], "pads": [1] * 4}
 
@@ -56,6 +59,33 @@ def test_tiles_follow_the_targets_registers(target, unit, tmp_path):
     direct = tasks_of(block(0), tmp_path, target)[0].variant("direct")
     tile = Tile.parse(direct.workloads[0].start["tile"])
     assert unit.registers // 4 < tile.rows * tile.vectors < unit.registers
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512, NEON], ids=["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("extent", [7, 14])
+def test_small_images_get_tiles_that_reuse_their_loads_and_depthwise_needs_no_copy(extent, target, tmp_path):
+    graph = graphs.RandomGraph(0)
+    x = graph.node("Conv", graph.input(1, 4, extent, extent), graph.weight(64, 4, 3, 3), **PLAIN)
+    x = graph.node("Conv", x, graph.weight(128, 64, 1, 1))
+    x = graph.node("Conv", x, graph.weight(128, 1, 3, 3), group=128, **PLAIN)
+    _, pointwise, depthwise, *_ = (
+        task.variants[0].workloads[0].start for task in tasks_of(graph.model(x), tmp_path, target)
+    )
+    tile = Tile.parse(pointwise["tile"])
+    assert tile.rows * tile.vectors >= 1.4 * (tile.rows + tile.vectors)
+    assert tile.rows >= 3
+    assert depthwise["input"] == "inline"
+
+
+def test_a_transposed_operand_is_packed_once_rather_than_gathered_for_each_tile(tmp_path):
+    graph = graphs.RandomGraph(0)
+    keys = graph.node("Transpose", graph.input(4, 32, 16), perm=[0, 2, 1])
+    model = graph.model(graph.node("MatMul", graph.input(4, 32, 16), keys))
+    (workload,) = tasks_of(model, tmp_path, AVX2)[0].variants[0].workloads
+    schedule = s_tir.Schedule(decode(workload))
+    construct(schedule, {"input": "inline"}, workers.environment_of(AVX2))
+    assert schedule.has_block("packed")
+    assert not schedule.has_block("input")
 
 
 @given(st.integers(1, 200), st.integers(0, 7), st.integers(1, 64), st.sampled_from([16, 32]), st.booleans())

@@ -202,13 +202,18 @@ class Contraction(Template):
         rows, columns = loops[len(core.axes) - 2 : len(core.axes)]
         return sum_in_registers(schedule, rows, columns, loops[len(core.axes) :], self.lanes, unroll)
 
+    def _gathers_vectors(self, stage: Stage) -> bool:
+        """Say whether, read in place, it would be gathered lane by lane for every tile of a product."""
+        is_vector = any(self.core.axes[-1] in variables_in(x.indices) for x in self.core.loads_of(stage))
+        return self.shares_loads and is_vector and not stage.reads_vectors()
+
     def _place_inputs(self, place: str, strip: LoopRV) -> None:
         schedule = self.schedule
         whole = list(self.others)
         for stage in self.inputs:
-            if place == "inline":
+            if place == "inline" and not self._gathers_vectors(stage):
                 schedule.compute_inline(stage.handle)
-            elif place == "strip" and not any(
+            elif place != "whole" and not any(
                 other.loads_of(stage) for other in (*self.inputs, *self.others)
             ):
                 schedule.compute_at(stage.handle, strip, preserve_unit_loops=True)

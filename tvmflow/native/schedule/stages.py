@@ -48,13 +48,22 @@ class Stage:
 
     def steps_evenly(self) -> bool:
         """Say whether each of its loads moves by a fixed distance with each step along the last axis."""
+        return all(None not in steps for steps in self._steps())
+
+    def reads_vectors(self) -> bool:
+        """Say whether each of its loads moves to the next element with each step along the last axis."""
+        return all(steps == [0] * (len(steps) - 1) + [1] for steps in self._steps())
+
+    def _steps(self) -> list[list[int | None]]:
+        """Return by how much each index of each load then changes, or None where that varies."""
         last = self.axes[-1]
-        analyzer = analyzer_over(list(zip(self.axes, self.shape, strict=True)))
-        return not any(
-            last in variables_in(analyzer.simplify(substitute(index, {last: last + 1}) - index))
-            for load in loads_in(self.block.body.value)
-            for index in load.indices
-        )
+        analyzer = analyzer_over(zip(self.axes, self.shape, strict=True))
+
+        def step(index: tirx.Expr) -> int | None:
+            change = analyzer.simplify(substitute(index, {last: last + 1}) - index)
+            return int(change.value) if isinstance(change, tirx.IntImm) else None
+
+        return [[step(index) for index in load.indices] for load in loads_in(self.block.body.value)]
 
     def only_pads(self) -> bool:
         """Say whether it copies vectors of one tensor, and fills a border around them."""
@@ -63,7 +72,7 @@ class Stage:
             is_branch(value)
             and isinstance(value.args[1], tvm.ir.TensorLoad)
             and isinstance(value.args[2], tirx.FloatImm)
-            and self.steps_evenly()
+            and self.reads_vectors()
             and not self.branches_along_last_axis()
         )
 

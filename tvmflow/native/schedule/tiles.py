@@ -12,6 +12,8 @@ LOAD_COST = 1.4
 """The multipliers wait when a step has more than one load for this many multiply-adds."""
 ROWS_PER_FETCH = 3
 """A vector of weights comes from beyond the first cache, which takes as long as this many multiply-adds."""
+TAIL_COST = 1.02
+"""With spare rows, each row is tested before it is stored."""
 EASY_ROWS = 8
 """Each row streams from its own address. More than a cache has ways can evict each other."""
 MOST_ROWS = 14
@@ -41,7 +43,7 @@ def rank_tiles(
 
     def cost(tile: Tile) -> float:
         sums = tile.rows * tile.vectors
-        waste = math.ceil(rows / tile.rows) * tile.rows / rows
+        waste = math.ceil(rows / tile.rows) * tile.rows / rows * (TAIL_COST if rows % tile.rows else 1)
         if shares_loads:
             loads = (tile.rows + 2 * tile.vectors) / sums
             loading = LOAD_COST * (tile.rows + tile.vectors) / sums
