@@ -84,8 +84,9 @@ def test_a_transposed_operand_is_packed_once_rather_than_gathered_for_each_tile(
     (workload,) = tasks_of(model, tmp_path, AVX2)[0].variants[0].workloads
     schedule = s_tir.Schedule(decode(workload))
     construct(schedule, {"input": "inline"}, workers.environment_of(AVX2))
-    assert schedule.has_block("packed")
-    assert not schedule.has_block("input")
+    schedule.get_sblock("packed")
+    with pytest.raises(s_tir.ScheduleError):
+        schedule.get_sblock("input")
 
 
 @given(st.integers(1, 200), st.integers(0, 7), st.integers(1, 64), st.sampled_from([16, 32]), st.booleans())
