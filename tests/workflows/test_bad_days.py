@@ -81,11 +81,12 @@ def refuse_another_machine(site, run_id):
     """There is one machine here, so the journal is made to say that the run began on another."""
     (journal,) = site.journals()
     written, device = journal.read_text(), events_of(journal)[0].environment.device
-    journal.write_text(written.replace(device, "Another CPU"))
+    changed = written.replace(device, f"no {device}")  # A shorter journal would give way to the store's.
+    journal.write_text(changed)
     refused = site.run("resume", run_id)
     assert refused.returncode == 2, refused.stderr
-    assert f"its device was Another CPU, and is now {device}" in refused.stderr
-    assert journal.read_text() == written.replace(device, "Another CPU")
+    assert f"its device was no {device}, and is now {device}" in refused.stderr
+    assert journal.read_text() == changed
     journal.write_text(written)
 
 
