@@ -11,6 +11,8 @@ _LOAD = """\
 import faulthandler
 import json
 import runpy
+import sys
+import types
 
 import numpy as np
 import tvm
@@ -21,6 +23,13 @@ faulthandler.enable()
 target = tvm.target.Target(json.loads(TARGET))
 module = ms.database.Workload.from_json(WORKLOAD).mod
 print(module.script(), flush=True)
+CONFIG = {}
+"""
+
+_TENSOR_CORES = """
+import tvm.s_tir.tensor_intrin
+
+CONFIG = {"tirx.merge_static_smem": target.kind.name == "cuda"}
 """
 
 _REPLAY = """
@@ -35,7 +44,8 @@ schedule = s_tir.Schedule(module)
 
 _BUILD = """\
 faulthandler.dump_traceback_later(SECONDS, exit=True)
-library = tvm.tirx.build(schedule.mod, target)
+with tvm.transform.PassContext(config=CONFIG):
+    library = tvm.tirx.build(schedule.mod, target)
 print("It builds.", flush=True)
 """
 
@@ -52,7 +62,7 @@ class CheckLimits:
                 raise RuntimeError(f"The kernel is past the device's limits: {limits}")
 
 
-with tvm.transform.PassContext(instruments=[CheckLimits()]):
+with tvm.transform.PassContext(instruments=[CheckLimits()], config=CONFIG):
     tvm.tirx.build(schedule.mod, target)
 print("It is within the device's limits.")
 """
@@ -79,6 +89,8 @@ print("It runs, and agrees with the unscheduled kernel.")
 """
 
 _SEARCH = """
+# These rules use no tensor intrinsic, and TuneContext would spend 20 s importing them all.
+sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
 kind = "llvm" if target.kind.name == "llvm" else "cuda"
 space = ms.space_generator.PostOrderApply(
     sch_rules=ms.ScheduleRule.create(kind),
@@ -161,7 +173,8 @@ def for_schedule(
     seconds: float,
 ) -> str:
     """Replay a trace and build it; run it too if that is where it failed. No trace means no schedule."""
-    body = _LOAD + (_REPLAY if trace else _UNSCHEDULED) + _BUILD
+    body = _LOAD + (_TENSOR_CORES if trace and '"Tensorize"' in trace else "")
+    body += (_REPLAY if trace else _UNSCHEDULED) + _BUILD
     if step == "run":
         body += _RUN
     elif environment.kind != "llvm":
