@@ -165,7 +165,7 @@ def mismatch_in(actual: list[NDArray[Any]], reference: Callable[[int], list[NDAr
 
 def _differs_rarely(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     errors = scaled_errors(actual, expected)
-    return np.count_nonzero(errors > TOLERANCES.get(expected.dtype.name, 0)) <= RARE * errors.size
+    return int(np.count_nonzero(errors > TOLERANCES.get(expected.dtype.name, 0))) <= RARE * errors.size
 
 
 def _first_problem(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
