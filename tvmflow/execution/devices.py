@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from concurrent.futures import CancelledError, Future
-from typing import Any, cast
+from typing import Any
 
 from tvmflow.domain.device_jobs import REQUEST_SECONDS, DeviceAddress, OnDevice, Served, Unserved
 from tvmflow.domain.failure import Fault
@@ -112,7 +112,7 @@ class RemoteDevices(Executor):
                 elif isinstance(outcome, Unserved) and outcome.reason in ("absent", "busy"):
                     self._devices = max(1, min(self._devices, self._in_use))
                 self._changed.notify_all()
-        return cast(Served | Unserved | Fault, outcome)
+        return outcome
 
     def _go_without(self, unserved: Unserved) -> None:
         """Return when it is worth asking again."""

@@ -15,6 +15,7 @@ from tvm.rpc import RPCSession
 from tvm_ffi import libinfo
 
 from tvmflow.domain.environment import Environment
+from tvmflow.errors import MachineError
 from tvmflow.native.compiler import linker
 from tvmflow.native.measure.kernel import MOST_CALLS_A_TURN, TURN_SECONDS
 
@@ -59,5 +60,11 @@ def agent_for(environment: Environment) -> bytes:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = Path(folder, "agent.so")
         source = Path(__file__).with_name("agent.c")
-        linker.link([*(f"-I{path}" for path in headers), "-fPIC", "-O1", source], library, environment)
+        try:
+            linker.link([*(f"-I{path}" for path in headers), "-fPIC", "-O1", source], library, environment)
+        except linker.LinkError as error:
+            raise MachineError(
+                f"A small C file for the device doesn't compile. {error}\n"
+                "Install the C library's headers for the target, such as Debian's libc6-dev-arm64-cross."
+            ) from error
         return library.read_bytes()

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ HANDLERS: dict[str, Callable[[Any, Device], object]] = {
     "ProfileModel": models.profile_model,
 }
 NAME_THE_TARGET = "Name the device with --target, as in cortex-a76 or nvidia/jetson-orin-nano."
+EXPIRED = "RPCSessionTimeoutError"
 VISITS_A_COLLECTION = 16
 """TVM has room for 32 sessions, and a closed one keeps its place while a cycle refers to it."""
 
@@ -45,27 +47,29 @@ def visit(order: OnDevice) -> Served | Unserved:
     borrowed = tracker.borrow(order.address, job.timeout)
     if isinstance(borrowed, Unserved):
         return borrowed
-    session, devices = borrowed
+    (session, devices), start = borrowed, time.monotonic()
     try:
         result = _work(job, session, environment)
         # A handler may have caught the error of a broken link, and made it a result.
-        outcome = Served(result, devices) if tracker.is_alive(session) else Unserved("lost", "No answer.")
+        if tracker.is_alive(session):
+            return Served(result, devices)
+        problem = "The device stopped answering."
     except UnlikeDevice as error:
-        outcome = Unserved(
+        return Unserved(
             "unlike",
             f"The run is for {environment.device}, but the tracker also has {error} under "
             f"{order.address.key!r}. Give each model of device a key of its own.",
         )
     except Exception as error:
-        if "RPCSessionTimeoutError" in f"{type(error).__name__} {error}":
-            outcome = Unserved("expired", f"No result from the device within {job.timeout:g} s.")
-        elif tracker.is_alive(session):
+        problem = f"{type(error).__name__}: {error}"
+        if EXPIRED not in problem and tracker.is_alive(session):
             raise
-        else:
-            outcome = Unserved("lost", str(error))
     finally:
         tracker.give_back(session)
-    return outcome
+    # The server's own word for it is lost if it closes the link between two calls.
+    if EXPIRED in problem or time.monotonic() - start >= job.timeout:
+        return Unserved("expired", f"No result from the device within {job.timeout:g} s.")
+    return Unserved("lost", problem)
 
 
 def _work(job: Job[Any], session: RPCSession, environment: Environment) -> object:
