@@ -20,9 +20,10 @@ def has_ended(pid):
 
 
 def is_known_dead(pid):
-    """Whether its parent has reaped it, or is this process and could."""
+    """Whether its pool can tell: it can be reaped or, if a template forked it, has been."""
     try:
         process = psutil.Process(pid)
-        return has_ended(pid) and process.num_threads() == 1 and process.ppid() == psutil.Process().pid
+        is_fork = "fork_on_request" in " ".join(psutil.Process(process.ppid()).cmdline())
+        return has_ended(pid) and process.num_threads() == 1 and not is_fork
     except psutil.NoSuchProcess:
         return True
