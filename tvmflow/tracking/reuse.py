@@ -135,21 +135,21 @@ def _likely_runs(
     same_kind = _tag_is(tags.REUSE_KIND, environment.kind)
     here = [same_kind, _tag_is(tags.REUSE_ENVIRONMENT, environment.key)]
     elsewhere = [same_kind, f"tags.`{tags.REUSE_ENVIRONMENT}` != '{environment.key}'"]
-    search = functools.partial(pool.submit, runs.search, client, experiments)
-    newest_of_each_graph = functools.partial(pool.submit, _newest_of_each_graph, client, experiments)
+    search = functools.partial(runs.search, client, experiments)
+    newest_of_each_graph = functools.partial(_newest_of_each_graph, client, experiments)
     searches = []
     if model:
         same_model = f"tags.`{tags.REUSE_GRAPH}` LIKE '{_architecture(model)}-%'"
         searches += [
-            search([*here, same_model], 3),
-            search([*here, same_model], 2, "metrics.estimated_latency_ms ASC"),
-            search([*elsewhere, same_model], 2),
+            pool.submit(search, [*here, same_model], 3),
+            pool.submit(search, [*here, same_model], 2, "metrics.estimated_latency_ms ASC"),
+            pool.submit(search, [*elsewhere, same_model], 2),
         ]
     searches += [
-        newest_of_each_graph(here, 8),
-        newest_of_each_graph(elsewhere, 3),
-        newest_of_each_graph([_tag_is(tags.REUSE_KIND, UNKNOWN)], 3),
-        newest_of_each_graph([same_kind, f"tags.`{tags.REUSE_REMEDIES}` != '0'"], 3),
+        pool.submit(newest_of_each_graph, here, 8),
+        pool.submit(newest_of_each_graph, elsewhere, 3),
+        pool.submit(newest_of_each_graph, [_tag_is(tags.REUSE_KIND, UNKNOWN)], 3),
+        pool.submit(newest_of_each_graph, [same_kind, f"tags.`{tags.REUSE_REMEDIES}` != '0'"], 3),
     ]
     return list({run.info.run_id: run for each in searches for run in each.result()}.values())
 

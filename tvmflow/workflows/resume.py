@@ -65,7 +65,7 @@ def resume_run(
             _require_same_environment(state, environment)
             notices = preflight.require()
             pinned = pinned_records(settings)
-            executor = stack.enter_context(preflight.run_executor(observer))
+            workers = stack.enter_context(preflight.run_executor(observer))
             if journal.damaged_lines:
                 notices.append(f"{journal.damaged_lines} of the journal's lines were damaged, and left out.")
             if state.start:
@@ -74,7 +74,7 @@ def resume_run(
                 notices += model.notices
                 if not state.start:
                     journal.append(start_event(run_id, settings, model.info, environment))
-            session = Session(run_id, journal, executor, settings, environment, observer, pinned)
+            session = Session(run_id, journal, workers, settings, environment, observer, pinned)
             return session.run(model, notices)
 
 
