@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tvmflow.errors import INTERRUPTED
 
-GRACE_SECONDS = 4.0
+GRACE_SECONDS = 3.0
 """How long the clean-up may take. The journal is whole at every moment, so cutting it short is safe."""
 
 
