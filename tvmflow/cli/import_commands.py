@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tvmflow.cli.run_commands import Json
+from tvmflow.cli.shared_options import Json
 
 PATH_HELP = "A MetaSchedule work folder or console log, or an AutoTVM or auto_scheduler log."
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tvmflow.config.options import BY_NAME, parse_options
+from tvmflow.cli.shared_options import Json, as_for_tune
+from tvmflow.cli.watching import watch
+from tvmflow.config.options import parse_options
 
 if TYPE_CHECKING:
     from tvmflow.tracking.registry import Version
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
 Address = Annotated[
     str, typer.Argument(metavar="MODEL_URI", help="models:/NAME/VERSION, models:/NAME@ALIAS, or NAME.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -113,23 +114,16 @@ def verify(
     raise typer.Exit(0 if result.verified else 1)
 
 
-def _as_for_tune(name: str, help_text: str | None = None) -> Any:
-    return typer.Option(metavar=BY_NAME[name].metavar, help=help_text or BY_NAME[name].help)
-
-
 def rebuild(
     address: Address,
-    target: Annotated[str | None, _as_for_tune("target")] = None,
-    measure: Annotated[str | None, _as_for_tune("measure")] = None,
-    threads: Annotated[str | None, _as_for_tune("threads")] = None,
-    time: Annotated[
-        str | None, _as_for_tune("time", "Also search for this long. Default: no search.")
-    ] = None,
-    alias: Annotated[str | None, _as_for_tune("alias")] = None,
+    target: Annotated[str | None, as_for_tune("target")] = None,
+    measure: Annotated[str | None, as_for_tune("measure")] = None,
+    threads: Annotated[str | None, as_for_tune("threads")] = None,
+    time: Annotated[str | None, as_for_tune("time", "Also search for this long. Default: no search.")] = None,
+    alias: Annotated[str | None, as_for_tune("alias")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a new version from a stored model's source, with those of its records that still apply."""
-    from tvmflow.cli.tune_commands import watch
     from tvmflow.workflows.rebuild import rebuild
 
     options = {"target": target, "measure": measure, "threads": threads, "time": time, "alias": alias}

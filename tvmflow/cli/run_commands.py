@@ -1,24 +1,19 @@
 """The commands that read, compare and complete runs: `runs`, `report`, `compare`, `sweep` and `sync`."""
 
 import json
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from tvmflow.cli.shared_options import Json, as_for_tune
+from tvmflow.cli.tables import print_comparison, print_table
 from tvmflow.config import values
-from tvmflow.config.options import BY_NAME
 from tvmflow.errors import InputError
-
-if TYPE_CHECKING:
-    from tvmflow.report.comparison import Comparison
-    from tvmflow.report.text import TextTable
 
 SHOWN_TASKS = 20
 RUN_HELP = "A run's id, a unique prefix of it, its name, or MODEL@ALIAS."
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page to this file.")]
 
 
@@ -58,7 +53,7 @@ def runs(
             ]
             for run in found
         ]
-        _print_table(text.TextTable(header, rows))
+        print_table(text.TextTable(header, rows))
 
 
 def report(run: Annotated[str, typer.Argument(metavar="RUN_ID", help=RUN_HELP)], html: Html = None) -> None:
@@ -95,7 +90,7 @@ def compare(
     if as_json:
         typer.echo(comparison.model_dump_json(indent=2))
     else:
-        _print_comparison(comparison, None if every_task else SHOWN_TASKS)
+        print_comparison(comparison, None if every_task else SHOWN_TASKS)
     for warning in comparison.warnings:
         typer.echo(f"Warning: {warning}", err=True)
     if limit is not None and (failures := comparison.gate_failures(limit)):
@@ -103,18 +98,13 @@ def compare(
         raise typer.Exit(1)
 
 
-def _tune_option(name: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=BY_NAME[name].metavar, help=BY_NAME[name].help)
-    return option
-
-
 def sweep(
     project: Annotated[Path, typer.Argument(help="A project.yaml with a `sweep:` grid, or its folder.")],
-    time: Annotated[str | None, _tune_option("time")] = None,
-    trials: Annotated[str | None, _tune_option("trials")] = None,
-    task_trials: Annotated[str | None, _tune_option("task_trials")] = None,
-    tasks: Annotated[str | None, _tune_option("tasks")] = None,
-    experiment: Annotated[str | None, _tune_option("experiment")] = None,
+    time: Annotated[str | None, as_for_tune("time")] = None,
+    trials: Annotated[str | None, as_for_tune("trials")] = None,
+    task_trials: Annotated[str | None, as_for_tune("task_trials")] = None,
+    tasks: Annotated[str | None, as_for_tune("tasks")] = None,
+    experiment: Annotated[str | None, as_for_tune("experiment")] = None,
     html: Html = None,
     as_json: Json = False,
 ) -> None:
@@ -139,9 +129,9 @@ def sweep(
     else:
         if result.comparison:
             typer.echo("\nThe median run of each arm:\n")
-            _print_comparison(result.comparison, SHOWN_TASKS)
+            print_comparison(result.comparison, SHOWN_TASKS)
         typer.echo("\nMedians over seeds, with their intervals:\n")
-        _print_table(arms_table(result.arms))
+        print_table(arms_table(result.arms))
     typer.echo("\n".join(["", *result.errors, f"Sweep: {run_link(result.run_id)}"]), err=True)
     if html:
         save_page(page, html)
@@ -162,35 +152,3 @@ def sync(
     for reference in waiting:
         typer.echo("\n".join(ending_lines(sync(reference))))
     typer.echo("\nThe store is up to date." if waiting else "No run is waiting for this store.")
-
-
-def _print_comparison(comparison: "Comparison", most_tasks: int | None) -> None:
-    from tvmflow.report import comparison_views as views
-
-    shown = comparison.tasks[:most_tasks]
-    for table in (
-        views.runs_table(comparison),
-        views.settings_table(comparison),
-        views.tasks_table(comparison, shown),
-    ):
-        if table.rows:
-            _print_table(table)
-            typer.echo()
-    if len(shown) < len(comparison.tasks):
-        typer.echo(f"{len(comparison.tasks) - len(shown)} more tasks have less effect: see --all or --html.")
-    typer.echo("\n".join(views.verdicts(comparison)))
-
-
-def _print_table(table: "TextTable") -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    drawn = Table(box=None, pad_edge=False)
-    for name in table.header:
-        numeric = name.endswith((" ms", "change", "Speed-up", "Trials"))
-        drawn.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*(Text("".join(c if c.isprintable() else " " for c in cell)) for cell in row))
-    # Lines that go to a file or a pipe stay whole.
-    Console(width=None if sys.stdout.isatty() else 10_000).print(drawn)

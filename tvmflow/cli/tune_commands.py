@@ -2,23 +2,18 @@
 
 import inspect
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from tvmflow.cli.shared_options import Json
+from tvmflow.cli.watching import watch
 from tvmflow.config import values
 from tvmflow.config.options import BY_NAME, MODEL, OPTIONS, Option
 from tvmflow.errors import MachineError, TvmflowError
 
-if TYPE_CHECKING:
-    from tvmflow.domain.summary import Summary
-    from tvmflow.workflows.observer import Observer
-
 LAUNCHED = "mlflow-entry"
-
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON, and nothing else, on stdout.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -86,20 +81,6 @@ def _tune(options: dict[str, object], as_json: bool, *folders: Path) -> None:
 
     settings = settings_from(options, folders)
     watch(lambda observer: run_tuning(settings, observer), as_json)
-
-
-def watch(work: "Callable[[Observer], Summary]", as_json: bool) -> None:
-    """Show a run's progress and its summary, and exit with its status."""
-    from tvmflow.cli.ending import ending_lines
-    from tvmflow.cli.progress import Progress
-
-    with Progress() as progress:
-        summary = work(progress)
-    assert progress.journal
-    typer.echo("\n".join(ending_lines(progress.journal.state)), err=as_json)
-    if as_json:
-        typer.echo(summary.model_dump_json(indent=2))
-    raise typer.Exit(summary.exit_status or 0)
 
 
 def _parameter(option: Option) -> inspect.Parameter:
