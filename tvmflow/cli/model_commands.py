@@ -96,13 +96,13 @@ def verify(
 ) -> None:
     """Check and time a model on this machine or a remote device, and mark its version with the result."""
     from tvmflow.domain.model import SEEDED_NOTICE
+    from tvmflow.domain.outcome import REFERENCE_NAMES
     from tvmflow.report import text
-    from tvmflow.tracking.registry_tags import REFERENCES
     from tvmflow.workflows.verify import verify
 
     result = verify(address, measure)
     verb = "agrees" if result.verified else "DISAGREES"
-    lines = [f"{result.model_uri} {verb} with {REFERENCES[result.reference]}."]
+    lines = [f"{result.model_uri} {verb} with {REFERENCE_NAMES[result.reference]}."]
     if result.latency_ms:
         lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
     if result.reference_latency_ms:

@@ -3,6 +3,7 @@
 import hashlib
 
 from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.task import Task
 
 
 class Environment(Frozen):
@@ -38,3 +39,7 @@ class Roofline(Frozen):
 
     gflops: float
     gigabytes_per_second: float
+
+    def least_seconds(self, task: Task) -> float:
+        """What one call takes if arithmetic or memory, whichever is scarcer, runs at its limit."""
+        return max((task.flop or 0) / self.gflops, (task.bytes or 0) / self.gigabytes_per_second) / 1e9

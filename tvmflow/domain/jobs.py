@@ -99,6 +99,10 @@ class SplitWorkload(Job[Variant | None]):
     environment: Environment
 
 
+TRACE_REPLAY = "trace replay"
+"""Stands for a postprocessor in the count of samples that never became a schedule."""
+
+
 @dataclass(frozen=True)
 class Proposed:
     candidates: tuple[Candidate, ...]

@@ -44,3 +44,8 @@ class ModelFiles:
     """An `.npz` with an array for each input, by name. Workers generate them where it is None."""
     function: str | None = None
     """The function to call in a Python file."""
+
+    @property
+    def reference(self) -> Literal["onnxruntime", "unscheduled"]:
+        """What its check tries first."""
+        return "unscheduled" if self.function else "onnxruntime"

@@ -1,9 +1,18 @@
 """What becomes of the whole model: its library, its check and its registration."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from tvmflow.domain.frozen import Frozen, Seconds
 from tvmflow.domain.model import TensorSpec
+
+Reference = Literal["onnxruntime", "given", "unscheduled"]
+"""What a model's outputs are checked against."""
+
+REFERENCE_NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "given": "the given outputs",
+    "unscheduled": "the unscheduled build",
+}
 
 
 class Library(Frozen):
@@ -33,8 +42,16 @@ class OutputCheck(Frozen):
 
 
 class Verification(Frozen):
-    reference: Literal["onnxruntime", "given", "unscheduled"]
+    reference: Reference
     outputs: tuple[OutputCheck, ...]
+
+    @classmethod
+    def of_crash(cls, reference: Reference, library: Library, problem: str) -> Self:
+        """A model that returned nothing fails in every output."""
+        checks = (
+            OutputCheck(name=one.name, agrees=False, error=None, problem=problem) for one in library.outputs
+        )
+        return cls(reference=reference, outputs=tuple(checks))
 
     @property
     def passed(self) -> bool:

@@ -59,3 +59,7 @@ class Plan(Adjustable):
     """Keep the first schedule that works."""
     fallback: bool = False
     """Take a default schedule that is valid for the target, and search no more."""
+
+    @property
+    def has_users_strategy(self) -> bool:
+        return ":" in self.strategy

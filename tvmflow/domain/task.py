@@ -8,6 +8,12 @@ Decisions = dict[str, int | str]
 """The choices that make one schedule, by name."""
 
 
+STOCK_VARIANT = "stock"
+"""The one variant of a kernel that TVM's own pipeline made."""
+SPLIT_SUFFIX = "+split"
+"""Ends the name of a variant that was cut into its stages."""
+
+
 class Workload(Frozen):
     """One unscheduled TVM kernel. It owns trials and records."""
 

@@ -178,7 +178,9 @@ def _stays_home(job: Job[Any]) -> bool:
     """Whether the job asks about this machine, or needs a model or a user's strategy from its disk."""
     if job.lane is Lane.MODEL:
         return True
-    return isinstance(job, DescribeTarget | Probe) or (isinstance(job, Propose) and ":" in job.plan.strategy)
+    return isinstance(job, DescribeTarget | Probe) or (
+        isinstance(job, Propose) and job.plan.has_users_strategy
+    )
 
 
 def _begin(ticket: _Ticket) -> bool:

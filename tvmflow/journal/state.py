@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pydantic import JsonValue
+
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Roofline
 from tvmflow.domain.failure import GRAPH
@@ -61,6 +63,19 @@ class RunState:
         for entry in entries:
             state.apply(entry)
         return state
+
+    @property
+    def settings(self) -> dict[str, JsonValue]:
+        """Those that the run began with, as its resumes have changed them."""
+        settings = dict(self.start.settings) if self.start else {}
+        for resume in self.resumes:
+            settings |= resume.changes
+        return settings
+
+    @property
+    def flop(self) -> int:
+        """Of one call of the model."""
+        return sum((state.task.flop or 0) * state.task.calls for state in self.tasks.values())
 
     @property
     def trials(self) -> int:

@@ -29,7 +29,7 @@ def _correctness(history: History, rows: list[TaskRow]) -> Iterator[str]:
         wrong = ", ".join(f"`{check.name}`" for check in state.verification.outputs if not check.agrees)
         yield f"Don't deploy this model: it differs from {verdict.reference_name(state)} in {wrong}."
     if state.end and (unresolved := [row for row in rows if row.status == "unresolved"]):
-        retried = _setting(history, "resolve") is not False
+        retried = state.settings.get("resolve") is not False
         way_out = "See Failures, below." if retried else "Drop `--no-resolve` to retry."
         tasks = text.count(len(unresolved), "task")
         yield f"{tasks} ended with no schedule: {_names(unresolved)}. {way_out}"
@@ -43,7 +43,7 @@ def _correctness(history: History, rows: list[TaskRow]) -> Iterator[str]:
             else "A remedy of your own (`--remedies`) may cure the failures listed below."
         )
         yield f"{tasks} fell back on a default schedule{cost}: {_names(fallbacks)}. {way_out}"
-    if _setting(history, "measure") == "none":
+    if state.settings.get("measure") == "none":
         yield "Nothing was run. Check and time the model on its device with `tvmflow verify`."
 
 
@@ -76,7 +76,7 @@ def _more_search(history: History, rows: list[TaskRow]) -> Iterator[str]:
         yield f"More search should pay. {story} Try {more}."
     else:
         yield f"More search is unlikely to pay. {story}"
-    if _setting(history, "space") == "stock" and state.timing and (state.timing.speedup or 1) < 1:
+    if state.settings.get("space") == "stock" and state.timing and (state.timing.speedup or 1) < 1:
         yield f"TVM's stock space is behind {verdict.reference_name(state)} here. Try `--space auto`."
 
 
@@ -145,10 +145,6 @@ def _noise(history: History, rows: list[TaskRow]) -> Iterator[str]:
             f"Repeated timings of one kernel typically differed by {typical:.0%}. "
             "On a quieter machine, search could tell smaller gains apart."
         )
-
-
-def _setting(history: History, name: str) -> object:
-    return history.state.start.settings.get(name) if history.state.start else None
 
 
 def _share(rows: list[TaskRow]) -> float:

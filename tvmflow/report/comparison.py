@@ -46,16 +46,13 @@ class RunDigest:
     def of(cls, name: str, history: History) -> Self:
         state = history.state
         assert state.start
-        settings = dict(state.start.settings)
-        for resume in state.resumes:
-            settings |= resume.changes
         kept = {
             key: [(best.trial.workload, best.trial.candidate.trace) for best in task.chosen]
             for key, task in state.tasks.items()
         }
         return cls(
             name=name,
-            start=state.start.model_copy(update={"settings": settings}),
+            start=state.start.model_copy(update={"settings": state.settings}),
             summary=summarise(state),
             timing=state.timing,
             reference=state.verification.reference if state.verification else None,

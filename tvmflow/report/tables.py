@@ -162,8 +162,7 @@ def trial_outcomes(state: RunState) -> Counter[str]:
 
 
 def model_gflops(state: RunState) -> float | None:
-    flop = sum((task.task.flop or 0) * task.task.calls for task in state.tasks.values())
-    return flop / state.timing.seconds / 1e9 if flop and state.timing else None
+    return state.flop / state.timing.seconds / 1e9 if state.flop and state.timing else None
 
 
 def schedule_text(task: TaskState) -> str | None:
@@ -282,9 +281,7 @@ def _noise(task: TaskState) -> float | None:
 def _roofline_share(task: TaskState, state: RunState) -> float | None:
     if not (state.roofline and task.seconds and (task.task.flop or task.task.bytes)):
         return None
-    arithmetic = (task.task.flop or 0) / state.roofline.gflops
-    memory = (task.task.bytes or 0) / state.roofline.gigabytes_per_second
-    return max(arithmetic, memory) / 1e9 / task.seconds
+    return state.roofline.least_seconds(task.task) / task.seconds
 
 
 def _is_whole(variant: str, task: TaskState) -> bool:

@@ -1,15 +1,10 @@
 """A run's result in plain sentences, shared by its page in MLflow and its report."""
 
+from tvmflow.domain.outcome import REFERENCE_NAMES
 from tvmflow.errors import INTERRUPTED
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import text
-
-REFERENCE_NAMES = {
-    "onnxruntime": "ONNX Runtime",
-    "given": "the given outputs",
-    "unscheduled": "the unscheduled build",
-}
 
 
 def ending(state: RunState) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tvmflow.domain.divergence_job import Divergence
 from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
-from tvmflow.domain.outcome import Verification
+from tvmflow.domain.outcome import REFERENCE_NAMES, Verification
 from tvmflow.errors import MachineError
 from tvmflow.journal.events import TrialFailed
 
@@ -162,9 +162,7 @@ def of_kernel_in_model(fault: Fault, kernel: str, schedule: str) -> Failure:
 def of_mismatch(verification: Verification, divergence: Divergence | None) -> Failure:
     """Diagnose a model whose outputs are wrong. `divergence` is given when TVM's import is to blame."""
     wrong = {output.name: output.problem or "" for output in verification.outputs if not output.agrees}
-    reference = {"onnxruntime": "ONNX Runtime", "given": "the given outputs"}.get(
-        verification.reference, "the unscheduled build"
-    )
+    reference = REFERENCE_NAMES[verification.reference]
     where = f" in {', '.join(map(repr, wrong))}" if wrong else ""
     cause = f"The compiled model disagrees with {reference}{where}."
     evidence = {"stage": "verify"} | {f"output {name}": problem for name, problem in wrong.items()}

@@ -8,7 +8,7 @@ from typing import Self
 
 import mlflow
 
-from tvmflow.errors import TvmflowError
+from tvmflow.errors import MachineError, TvmflowError
 from tvmflow.journal.folder import RunFolder
 from tvmflow.tracking.projection import Projection
 from tvmflow.tracking.store import reaching_store
@@ -132,3 +132,11 @@ class Projector:
 
     def _note_progress(self) -> None:
         self._last_progress = time.monotonic()
+
+
+def catch_up(run_id: str, folder: RunFolder) -> None:
+    """Give the store all of a journal that no one is writing. Raises MachineError if it can't take it."""
+    with Projector(run_id, folder) as projector:
+        pass
+    if projector.problem:
+        raise MachineError(projector.problem)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,9 +12,9 @@ from mlflow.exceptions import MlflowException
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.runtime import Manifest, guard
 from tvmflow.tracking import registry_tags as tags
+from tvmflow.tracking.store import NOT_FOUND, all_pages
 
 CHAMPION = "champion"
-NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,14 @@ def registered_name(wanted: str) -> str:
 
 
 def names(client: MlflowClient) -> list[str]:
-    return [model.name for model in _pages(client.search_registered_models)]
+    return [model.name for model in all_pages(client.search_registered_models)]
 
 
 def versions(client: MlflowClient, name: str) -> list[Version]:
     """Return all versions of a name, oldest first. Raises InputError for an unknown name."""
     aliases = _aliases(client, name)
     quoted = f'"{name}"' if "'" in name else f"'{name}'"
-    found = _pages(client.search_model_versions, filter_string=f"name = {quoted}")
+    found = all_pages(client.search_model_versions, filter_string=f"name = {quoted}")
     return sorted((Version.of(one, aliases) for one in found if one.name == name), key=lambda one: one.number)
 
 
@@ -147,12 +147,3 @@ def _aliases(client: MlflowClient, name: str) -> dict[str, int]:
         hint = did_you_mean(name, names(client)) or " Check MLFLOW_TRACKING_URI; `tvmflow models` lists them."
         raise InputError(f"The registry has no model {name!r}.{hint}")
     return {alias: int(number) for alias, number in model.aliases.items()}
-
-
-def _pages(search: Any, **arguments: str) -> Iterator[Any]:
-    token = None
-    while True:
-        page = search(max_results=1000, page_token=token, **arguments)
-        yield from page
-        if not (token := page.token):
-            return

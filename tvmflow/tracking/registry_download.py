@@ -20,7 +20,7 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.runtime.manifest import MANIFEST_FILE
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import get_run, reaching_store
+from tvmflow.tracking.store import NOT_FOUND, get_run, reaching_store
 
 VERSION_ADDRESS = re.compile(r"(models:/)?(?P<name>[^/:@]+)(/(?P<number>\d+|latest)|(?P<alias>@[^/@]+))?/?")
 LOGGED_ADDRESS = re.compile(r"models:/(?P<id>m-[0-9a-f]{32})/?")
@@ -132,7 +132,7 @@ def _logged(client: MlflowClient, model_id: str) -> Stored:
     try:
         logged = client.get_logged_model(model_id)
     except MlflowException as error:
-        if error.error_code in registry.NOT_FOUND:
+        if error.error_code in NOT_FOUND:
             raise InputError(f"The store has no model {model_id}. Check MLFLOW_TRACKING_URI.") from None
         raise
     if key := logged.tags.get(tags.RELEASE):

@@ -3,6 +3,7 @@
 import json
 
 from tvmflow.domain.model import SEEDED_NOTICE
+from tvmflow.domain.outcome import REFERENCE_NAMES
 from tvmflow.domain.provenance import Provenance
 from tvmflow.report.text import markdown, milliseconds
 from tvmflow.tracking import flavor
@@ -23,11 +24,6 @@ CLAIM = "tvmflow.deciding_aliases"
 """Present while the version's aliases are being decided."""
 
 VERIFIED, UNVERIFIED, FAILED = "verified", "unverified", "failed"
-REFERENCES = {
-    "onnxruntime": "ONNX Runtime",
-    "given": "the outputs that were given",
-    "unscheduled": "its unscheduled build",
-}
 
 
 def build_tags(provenance: Provenance) -> dict[str, str]:
@@ -77,7 +73,7 @@ def with_new_evidence(description: str, provenance: Provenance) -> str:
 def _evidence(provenance: Provenance) -> str:
     if provenance.verification is None:
         return "**Unverified:** its outputs haven't been checked."
-    reference = REFERENCES[provenance.verification.reference]
+    reference = REFERENCE_NAMES[provenance.verification.reference]
     if not provenance.verified:
         return f"**Failed its check** against {reference}. Don't use it."
     sentences = [f"Verified against {reference}."]

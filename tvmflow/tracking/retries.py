@@ -11,6 +11,7 @@ from tvmflow.journal.events import AttemptStarted, TrialPassed
 from tvmflow.journal.state import RunState
 from tvmflow.report import tables, text, verdict
 from tvmflow.tracking import tags
+from tvmflow.tracking.store import all_pages
 
 OUTCOME = "tvmflow.outcome"
 
@@ -52,16 +53,9 @@ class RetryRuns:
         self._stored = stored
 
     def _look_up(self, client: MlflowClient) -> dict[str, tuple[str, str | None]]:
-        found: dict[str, tuple[str, str | None]] = {}
-        token = None
         children = f"tags.`{tags.PARENT}` = '{self._parent_id}' AND tags.`{tags.RETRY}` LIKE '%'"
-        while True:
-            page = client.search_runs([self._experiment_id], children, page_token=token)
-            found |= {
-                run.data.tags[tags.RETRY]: (run.info.run_id, run.data.tags.get(OUTCOME)) for run in page
-            }
-            if not (token := page.token):
-                return found
+        found = all_pages(client.search_runs, experiment_ids=[self._experiment_id], filter_string=children)
+        return {run.data.tags[tags.RETRY]: (run.info.run_id, run.data.tags.get(OUTCOME)) for run in found}
 
     def _create(self, client: MlflowClient, retry: Retry) -> str:
         run = client.create_run(

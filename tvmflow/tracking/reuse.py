@@ -27,6 +27,7 @@ from tvmflow.journal.summary import cures
 from tvmflow.report.text import safe_name
 from tvmflow.tracking import runs, tags
 from tvmflow.tracking.store import reaching_store
+from tvmflow.tuning_logs.past import FAILED_SECONDS
 
 FORMAT_VERSION = 1
 ARTIFACT = "records/reuse.json"
@@ -34,8 +35,6 @@ UNKNOWN = "unknown"
 NOTHING = "none"
 REQUESTS_AT_ONCE = 4
 """As many as `mlflow server` has workers by default."""
-FAILED_TRIAL_SECONDS = 1e9
-"""MetaSchedule stores a failed trial with a time above this."""
 
 
 class Reusable(Frozen):
@@ -215,7 +214,7 @@ def _database_records(folder: Path) -> Iterator[Record]:
         try:
             index, (trace, times, *_) = json.loads(line)
             seconds = sum(times) / len(times) if times else None
-            if seconds is None or seconds < FAILED_TRIAL_SECONDS:
+            if seconds is None or seconds < FAILED_SECONDS:
                 yield Record(
                     task="",
                     variant="",

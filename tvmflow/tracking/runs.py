@@ -20,7 +20,7 @@ from tvmflow.journal.file import Reader
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report.history import History
 from tvmflow.tracking import tags
-from tvmflow.tracking.store import get_run, reaching_store
+from tvmflow.tracking.store import NOT_FOUND, all_pages, get_run, reaching_store
 
 TUNING_RUNS = f"tags.`{tags.FORMAT}` LIKE '%'"
 NEWEST_FIRST = "attributes.start_time DESC"
@@ -57,12 +57,7 @@ def list_runs(model: str | None, experiment: str | None, limit: int) -> list[Lis
 
 
 def experiment_ids(client: MlflowClient) -> list[str]:
-    ids, token = [], None
-    while True:
-        page = client.search_experiments(page_token=token)
-        ids += [experiment.experiment_id for experiment in page]
-        if not (token := page.token):
-            return ids
+    return [experiment.experiment_id for experiment in all_pages(client.search_experiments)]
 
 
 def search(
@@ -176,7 +171,7 @@ def _by_model(client: MlflowClient, reference: str) -> str | None:
             else client.get_model_version(name, version)
         )
     except MlflowException as error:
-        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if error.error_code not in NOT_FOUND:
             raise
         raise InputError(f"The registry has no {reference!r}: {error.message}") from None
     if not found.run_id:

@@ -4,8 +4,9 @@ import getpass
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
@@ -26,6 +27,8 @@ SOURCE = "tvmflow"
 LOCAL_VIEWER = "http://127.0.0.1:5000"
 MACHINE_LEARNING_PAGES = "?workflowType=machine_learning"
 EXPERIMENT_KIND = "mlflow.experimentKind"
+NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+"""MLflow gives the second code for some names and ids that it doesn't have."""
 
 _experiment_of_run: dict[str, str] = {}
 """Lets `run_link` answer while the store is down."""
@@ -58,11 +61,21 @@ def check_store() -> str:
     return redact(mlflow.get_tracking_uri())
 
 
+def all_pages(search: Callable[..., Any], **arguments: object) -> Iterator[Any]:
+    """Yield every result of one of the client's searches."""
+    token = None
+    while True:
+        page = search(max_results=1000, page_token=token, **arguments)
+        yield from page
+        if not (token := page.token):
+            return
+
+
 def get_run(client: MlflowClient, run_id: str) -> Run | None:
     try:
         run = client.get_run(run_id)
     except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if error.error_code in NOT_FOUND:
             return None
         raise
     _experiment_of_run[run_id] = run.info.experiment_id

@@ -15,10 +15,7 @@ from tvmflow.journal.events import DuplicateSkipped, TrialFailed, TrialPassed
 from tvmflow.journal.task_state import Best, TaskState
 from tvmflow.resolve import diagnosis
 from tvmflow.tuner.libraries import Libraries, build_job
-from tvmflow.tuner.run import Run, raise_unless_ours
-
-_SLOWEST_REFERENCE_FLOPS = 1e8
-"""A measurement also runs the unscheduled kernel, and its time-out allows for that."""
+from tvmflow.tuner.run import SLOWEST_REFERENCE_FLOPS, Run, raise_unless_ours
 
 
 @dataclass(frozen=True)
@@ -211,7 +208,7 @@ class Bench:
             holder=Kernel(task.workload_of(holder.trial), libraries[1]) if holder else None,
             environment=run.environment,
             scratch=run.scratch(plan),
-            timeout=plan.run_seconds + (task.task.flop or 0) / _SLOWEST_REFERENCE_FLOPS,
+            timeout=plan.run_seconds + (task.task.flop or 0) / SLOWEST_REFERENCE_FLOPS,
         )
 
     def _judge(self, trial: _Trial, measured: Measured | Fault) -> None:

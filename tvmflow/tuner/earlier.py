@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tvmflow.domain.candidate import Candidate, Origin, Record
 from tvmflow.domain.plan import GraphPlan
-from tvmflow.domain.task import Task, Variant
+from tvmflow.domain.task import SPLIT_SUFFIX, Task, Variant
 from tvmflow.journal.task_state import TaskState
 from tvmflow.tuner.bench import Offer
-from tvmflow.tuner.recovery import SPLIT_SUFFIX, Recovery
+from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import Run
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from tvmflow.domain.candidate import Origin
 from tvmflow.domain.environment import Roofline
-from tvmflow.domain.task import Task
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
 
@@ -40,10 +39,6 @@ class Prospect:
         return self.saving * success / (1 + (self.since_win + queued) / _RECENT) / self.trial_seconds
 
 
-def _least_seconds(task: Task, roofline: Roofline) -> float:
-    return max((task.flop or 0) / roofline.gflops, (task.bytes or 0) / roofline.gigabytes_per_second) / 1e9
-
-
 def prospect(task: TaskState, roofline: Roofline | None, builders: int) -> Prospect:
     seconds = task.seconds or 0.0
     attempt, workloads = (
@@ -73,7 +68,7 @@ def prospect(task: TaskState, roofline: Roofline | None, builders: int) -> Prosp
 def _headroom(task: TaskState, roofline: Roofline | None, since_win: int) -> float:
     if roofline is None or not task.seconds:
         return _UNKNOWN_HEADROOM
-    headroom = 1 - _least_seconds(task.task, roofline) / task.seconds
+    headroom = 1 - roofline.least_seconds(task.task) / task.seconds
     # Another algorithm may need fewer operations than the task counts, so the peak doesn't bound it.
     if len(task.task.variants) > 1:
         return max(headroom, _OTHER_ALGORITHM_HEADROOM)

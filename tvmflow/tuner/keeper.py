@@ -11,15 +11,14 @@ from tvmflow.domain.divergence_job import Divergence, FindDivergence
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
-from tvmflow.domain.outcome import Library, OutputCheck, Timing, Verification
+from tvmflow.domain.outcome import Library, Timing, Verification
 from tvmflow.journal import events, records
 from tvmflow.journal.folder import unwritable
 from tvmflow.resolve import diagnosis
 from tvmflow.tuner.recovery import Recovery
-from tvmflow.tuner.run import Run, StageFailed, raise_unless_ours
+from tvmflow.tuner.run import SLOWEST_REFERENCE_FLOPS, Run, StageFailed, raise_unless_ours
 
 _CHECK_SECONDS = 600
-_SLOWEST_REFERENCE_FLOPS = 1e8
 
 
 @dataclass(frozen=True)
@@ -122,13 +121,12 @@ class Keeper:
 
     def _check_job(self, compiled: Compiled) -> CheckModel:
         run = self.run
-        flop = sum((task.task.flop or 0) * task.task.calls for task in run.state.tasks.values())
         return CheckModel(
             compiled=compiled,
             model=run.model,
             environment=run.environment,
             trail=self._trail,
-            timeout=_CHECK_SECONDS + flop / _SLOWEST_REFERENCE_FLOPS,
+            timeout=_CHECK_SECONDS + run.state.flop / SLOWEST_REFERENCE_FLOPS,
         )
 
     def _divergence(self) -> Divergence | None:
@@ -163,12 +161,7 @@ class Keeper:
         return True
 
     def _rejection(self, library: Library, problem: str) -> Verification:
-        outputs = (
-            OutputCheck(name=each.name, agrees=False, error=None, problem=problem) for each in library.outputs
-        )
-        return Verification(
-            reference="unscheduled" if self.run.model.function else "onnxruntime", outputs=tuple(outputs)
-        )
+        return Verification.of_crash(self.run.model.reference, library, problem)
 
     def _beats(self, compiled: Compiled, kept: Compiled) -> bool:
         """Time the two in alternating rounds. If the kept one stands, so do its schedules."""

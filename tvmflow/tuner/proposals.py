@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.failure import Fault
-from tvmflow.domain.jobs import Propose, Proposed
+from tvmflow.domain.jobs import TRACE_REPLAY, Propose, Proposed
 from tvmflow.domain.task import Workload
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
@@ -16,8 +16,6 @@ from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import Run, raise_unless_ours
 
 _TIMEOUT = 300
-_REPLAY = "trace replay"
-"""Counts the samples that never became a schedule, so that their traces show nothing."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def _diagnose_nothing(
         recovery.fail_by_trials(task, failed)
         return
     failure = diagnosis.of_rejections(proposed.rejections, proposed.hidden_error)
-    if proposed.refused and proposed.hidden_error and _REPLAY not in proposed.rejections:
+    if proposed.refused and proposed.hidden_error and TRACE_REPLAY not in proposed.rejections:
         script = recovery.script(task, failure, "build", request.workload, proposed.refused)
     else:
         script = scripts.for_search(failure, job.workload, job.plan.strategy, run.environment, _TIMEOUT)

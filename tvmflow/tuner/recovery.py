@@ -8,15 +8,13 @@ from tvmflow.domain.candidate import Candidate
 from tvmflow.domain.failure import Failure, Fault, Step
 from tvmflow.domain.jobs import Built, SplitWorkload
 from tvmflow.domain.plan import Plan
-from tvmflow.domain.task import Variant, Workload
+from tvmflow.domain.task import SPLIT_SUFFIX, Variant, Workload
 from tvmflow.journal.events import AttemptFailed, AttemptStarted, TrialFailed, VariantAdded
 from tvmflow.journal.task_state import Attempt, TaskState
 from tvmflow.resolve import diagnosis, ladder, remedies, scripts
 from tvmflow.tuner.libraries import build_job
 from tvmflow.tuner.own_remedies import load_remedies
 from tvmflow.tuner.run import Run, raise_unless_ours
-
-SPLIT_SUFFIX = "+split"
 
 
 def retries_in_force(attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -25,6 +25,10 @@ GPU_BUILD_SECONDS = 120
 """A build also runs the device's compiler, and a worker's first with tensor cores imports intrinsics."""
 
 
+SLOWEST_REFERENCE_FLOPS = 1e8
+"""A check also runs unscheduled code, and its time-out allows for that."""
+
+
 class StageFailed(Exception):
     """A failure of the whole model or of the machine, rather than of one task."""
 

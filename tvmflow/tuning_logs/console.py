@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from tvmflow.domain.failure import FailureKind, Step
 from tvmflow.domain.import_jobs import script_digest
+from tvmflow.domain.jobs import TRACE_REPLAY
 from tvmflow.tuning_logs.past import PastTask, PastTrial, PastWork
 
 _TIME = r"N/A|\d+(?:\.\d+)?"
@@ -100,7 +101,7 @@ class _Log:
             elif found := _POSTPROCESSOR.search(line):
                 self._reject(found[1], int(found[2]))
             elif found := _REPLAY_FAILURES.search(line):
-                self._reject("trace replay", int(found[1]))
+                self._reject(TRACE_REPLAY, int(found[1]))
             elif _PART_OF_ROW.search(line) and not line.startswith(" " * 8):
                 self._work.skipped["a torn row of the task table"] += 1
 

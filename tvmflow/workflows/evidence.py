@@ -6,7 +6,7 @@ from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
-from tvmflow.domain.outcome import OutputCheck, Verification
+from tvmflow.domain.outcome import Verification
 from tvmflow.domain.provenance import Provenance
 from tvmflow.execution.executor import Executor
 from tvmflow.workflows.faults import result_of
@@ -39,10 +39,6 @@ def with_evidence(
 
 def _crashed(provenance: Provenance, model: ModelFiles | Given, signal: str | None) -> Verification:
     problem = f"the process that computed it died of {signal}"
-    return Verification(
-        reference="given" if isinstance(model, Given) else "unscheduled" if model.function else "onnxruntime",
-        outputs=tuple(
-            OutputCheck(name=spec.name, agrees=False, error=None, problem=problem)
-            for spec in provenance.library.outputs
-        ),
-    )
+    if isinstance(model, Given):
+        return Verification.of_crash("given", provenance.library, problem)
+    return Verification.of_crash(model.reference, provenance.library, problem)

@@ -12,8 +12,7 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.import_jobs import ReadWorkload, StoredKernel
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.domain.model import ModelInfo
-from tvmflow.domain.task import Task, Variant, Workload
-from tvmflow.errors import MachineError
+from tvmflow.domain.task import STOCK_VARIANT, Task, Variant, Workload
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.files import write_atomically
@@ -23,7 +22,7 @@ from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.report.text import count
 from tvmflow.tracking import runs, store
-from tvmflow.tracking.projector import Projector
+from tvmflow.tracking.projector import catch_up
 from tvmflow.tuning_logs import PastTask, PastWork
 from tvmflow.tuning_logs.work_folder import absorb
 from tvmflow.workflows.past_journal import Pairing, entries_of, notices_of
@@ -32,7 +31,6 @@ from tvmflow.workflows.reported import SOURCE_TAG
 DIGEST_TAG = "tvmflow.import.digest"
 HANDLER = "tvmflow.native.script.tasks:handle"
 NOT_RECORDED = "not recorded"
-VARIANT = "stock"
 
 
 @dataclass(frozen=True)
@@ -78,10 +76,7 @@ def import_work(path: Path, experiment: str | None = None, name: str | None = No
     except OSError as error:
         store.fail_run(run_id, str(error))
         raise unwritable(folder.journal, error) from error
-    with Projector(run_id, folder) as projector:
-        pass
-    if projector.problem:
-        raise MachineError(projector.problem)
+    catch_up(run_id, folder)
     return Imported(read_state(folder.journal), is_new=True)
 
 
@@ -135,5 +130,5 @@ def _task_without_kernel(past: PastTask) -> Task:
         key=past.key,
         operators=(past.name,) if past.name else (),
         flop=past.flop,
-        variants=(Variant(name=VARIANT, workloads=(workload,)),),
+        variants=(Variant(name=STOCK_VARIANT, workloads=(workload,)),),
     )

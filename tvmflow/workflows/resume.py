@@ -12,14 +12,14 @@ from tvmflow.config.settings import Settings
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.summary import Summary
-from tvmflow.errors import InputError, MachineError, TvmflowError
+from tvmflow.errors import InputError, TvmflowError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.tracking import runs, store, tags
-from tvmflow.tracking.projector import Projector
+from tvmflow.tracking.projector import catch_up
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import start_preflight
 from tvmflow.workflows.session import Session
@@ -49,7 +49,11 @@ def resume_run(
     with Journal(folder.journal) as journal:
         state = journal.state
         # A run that was killed before its first line has only the store's note of its settings.
-        settings = settings_in_force(state) if state.start else Settings.model_validate_json(opened_with)
+        settings = (
+            Settings.model_validate(state.settings)
+            if state.start
+            else Settings.model_validate_json(opened_with)
+        )
         if extra is None and state.end and state.end.exit_status == 0:
             return _finish_tracking(run_id, journal, settings, observer)
         changes: dict[str, JsonValue] = {}
@@ -76,14 +80,6 @@ def resume_run(
                     journal.append(start_event(run_id, settings, model.info, environment))
             session = Session(run_id, journal, workers, settings, environment, observer, pinned)
             return session.run(model, notices)
-
-
-def settings_in_force(state: RunState) -> Settings:
-    assert state.start
-    values = dict(state.start.settings)
-    for resumed in state.resumes:
-        values |= resumed.changes
-    return Settings.model_validate(values)
 
 
 def _find(run: str) -> str:
@@ -134,10 +130,7 @@ def _finish_tracking(run_id: str, journal: Journal, settings: Settings, observer
     """The work is done, though the store may not have heard."""
     observer.opened(journal, settings, store.run_link(run_id))
     observer.preparing("This run has finished. Add --time to search for longer.")
-    with Projector(run_id, RunFolder.of(run_id)) as projector:
-        pass
-    if projector.problem:
-        raise MachineError(projector.problem)
+    catch_up(run_id, RunFolder.of(run_id))
     return summarise(journal.state)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tvmflow import models
+from tvmflow.config.settings import Settings
 from tvmflow.errors import INTERRUPTED, InputError, MachineError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader, is_open
@@ -10,7 +11,6 @@ from tvmflow.journal.folder import RunFolder, home
 from tvmflow.journal.state import RunState
 from tvmflow.tracking import runs, store
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.resume import settings_in_force
 from tvmflow.workflows.session import conclude
 
 
@@ -54,7 +54,7 @@ def _finish(journal: Journal, folder: RunFolder) -> None:
     state = journal.state
     ended_by_itself = state.end is not None and state.end.exit_status in (0, 1)
     if not ended_by_itself and _last_stage(journal) == "register":
-        settings = settings_in_force(state)
+        settings = Settings.model_validate(state.settings)
         model = models.saved_files(folder.model)
         journal.append(events.RunResumed())
         try:

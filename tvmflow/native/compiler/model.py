@@ -1,6 +1,5 @@
 """From a model and its records to one exported library."""
 
-import hashlib
 import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ from tvmflow.native.graph.stock import is_static
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
 from tvmflow.native.workload import as_module, decode, encode, replay
+from tvmflow.runtime.manifest import checksum
 
 
 @dataclass
@@ -58,9 +58,9 @@ def compile_model(job: Compile) -> Library:
     export_library(executable, list(code.objects.values()), library, job)
     return Library(
         file=library.name,
-        sha256=_checksum(library),
+        sha256=checksum(library),
         weights=None if detached is None else weights.FILE,
-        weights_sha256=None if detached is None else _checksum(job.folder / weights.FILE),
+        weights_sha256=None if detached is None else checksum(job.folder / weights.FILE),
         inputs=imported.inputs,
         outputs=imported.outputs,
         kernels=len(set(code.symbols.values())),
@@ -159,8 +159,3 @@ def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library
         else:
             linker.link(files, partial, job.environment)
         partial.replace(library)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

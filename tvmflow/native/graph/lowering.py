@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Extracted, ExtractTasks
-from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan
+from tvmflow.domain.task import SPLIT_SUFFIX
 from tvmflow.native.graph import split
 from tvmflow.native.graph.importer import Imported
 from tvmflow.native.graph.lone_kernel import LoneKernel
@@ -26,17 +26,11 @@ def extract_tasks(job: ExtractTasks) -> Extracted:
     return Extracted(lowered.tasks, imported.inputs, imported.outputs, given)
 
 
-def lower(
-    model: ModelFiles, graph: GraphPlan, environment: Environment, variants: Mapping[str, str]
-) -> Lowered:
-    """Lower a model with the named variant of each task, or else the task's first."""
-    return lower_imported(import_model(model), graph, environment, variants)
-
-
 def lower_imported(
     imported: Imported, graph: GraphPlan, environment: Environment, variants: Mapping[str, str]
 ) -> Lowered:
-    uncut = {key: name.removesuffix(split.SUFFIX) for key, name in variants.items()}
+    """Lower a model with the named variant of each task, or else the task's first."""
+    uncut = {key: name.removesuffix(SPLIT_SUFFIX) for key, name in variants.items()}
     if isinstance(imported, LoneKernel):
         lowered = find_tasks(imported.module, {}, environment)
     elif graph.pipeline == "tiled" and environment.kind == "llvm":

@@ -9,13 +9,11 @@ from tvm import relax, s_tir, tirx
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import SplitWorkload
-from tvmflow.domain.task import Variant, Workload
+from tvmflow.domain.task import SPLIT_SUFFIX, Variant, Workload
 from tvmflow.native.graph.calls import kernel_name, kernels
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.stock import tunable
 from tvmflow.native.workload import decode
-
-SUFFIX = "+split"
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def split_variant(variant: Variant, environment: Environment) -> Variant | None:
     for func in (func for funcs in pieces for func in funcs):
         workload = tunable(func, environment)
         workloads.setdefault(workload.hash, workload)
-    return Variant(name=variant.name + SUFFIX, workloads=tuple(workloads.values()))
+    return Variant(name=variant.name + SPLIT_SUFFIX, workloads=tuple(workloads.values()))
 
 
 def split_tasks(lowered: Lowered, variants: dict[str, str], environment: Environment) -> Lowered:

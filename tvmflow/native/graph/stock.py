@@ -11,7 +11,7 @@ import tvm
 from tvm import relax, s_tir, tirx
 
 from tvmflow.domain.environment import Environment
-from tvmflow.domain.task import Task, Variant, Workload
+from tvmflow.domain.task import STOCK_VARIANT, Task, Variant, Workload
 from tvmflow.native.graph.calls import called_kernels, kernels
 from tvmflow.native.graph.constants import fold_constants
 from tvmflow.native.graph.halves import multiply_halves
@@ -22,7 +22,6 @@ from tvmflow.native.schedule.gpu_product import product_knobs
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import encode
 
-VARIANT = "stock"
 MOST_NAME_LETTERS = 48
 
 
@@ -74,7 +73,7 @@ def find_tasks(
             flop=flop_of(func),
             bytes=sum(bytes_of(param) for param in func.params),
             nodes=tuple(dict.fromkeys(source.node for site in sites for source in site if source.node)),
-            variants=(Variant(name=VARIANT, workloads=(workloads[digest],)),),
+            variants=(Variant(name=STOCK_VARIANT, workloads=(workloads[digest],)),),
         )
         tasks.append(task)
         task_of_kernel |= dict.fromkeys(names, task.key)

@@ -7,11 +7,11 @@ import tvm
 
 from tvmflow.domain.import_jobs import ReadWorkload, StoredKernel, script_digest
 from tvmflow.domain.jobs import Job
-from tvmflow.domain.task import Task, Variant
+from tvmflow.domain.task import STOCK_VARIANT, Task, Variant
 from tvmflow.errors import InputError
 from tvmflow.native import dispatch
 from tvmflow.native.graph.lone_kernel import wrap_kernel
-from tvmflow.native.graph.stock import VARIANT, bytes_of, flop_of, task_key
+from tvmflow.native.graph.stock import bytes_of, flop_of, task_key
 from tvmflow.native.workload import decode, encode, replay
 
 OPERATOR_OF_KERNEL = {
@@ -40,7 +40,7 @@ def task_of(module: tvm.IRModule, name: str | None, calls: int = 1) -> Task:
         calls=calls,
         flop=flop_of(func),
         bytes=sum(map(bytes_of, func.params)),
-        variants=(Variant(name=VARIANT, workloads=(workload,)),),
+        variants=(Variant(name=STOCK_VARIANT, workloads=(workload,)),),
     )
 
 

@@ -10,7 +10,7 @@ from tvmflow.domain.jobs import Propose, Proposed
 from tvmflow.native.search import sampling
 from tvmflow.native.search.decisions import decisions_of
 from tvmflow.native.search.space import Space
-from tvmflow.native.search.strategy import WARM_UP, Strategy, is_users
+from tvmflow.native.search.strategy import WARM_UP, Strategy
 from tvmflow.native.workload import decode, replay, trace_json
 
 MOST_SEARCHES = 32
@@ -42,10 +42,10 @@ class Search:
         found = [first] if first is not None and sampling.is_new(first, seen) else []
 
         timed = sum(seconds is not None for _, seconds in history)
-        if is_users(job.plan) or (job.plan.strategy != "replay-trace" and timed >= WARM_UP):
+        if job.plan.has_users_strategy or (job.plan.strategy != "replay-trace" and timed >= WARM_UP):
             found += self._from_strategy(job, history, job.count - len(found), seen)
         # Sampling also takes over when a strategy gives up, and explains why it did.
-        if found and is_users(job.plan):
+        if found and job.plan.has_users_strategy:
             samples = sampling.Samples()
         else:
             generator = random.Random(f"{job.seed} {len(job.history)}")

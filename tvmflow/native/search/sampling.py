@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import tvm_ffi
 from tvm import s_tir
 
+from tvmflow.domain.jobs import TRACE_REPLAY
 from tvmflow.native.compiler.limits import build_for_gpu
 from tvmflow.native.search.space import Space
 
@@ -19,7 +20,6 @@ PATIENCE_SECONDS = 8.0
 busy machine doesn't make a sparse space look empty."""
 MOST_REPEATS = 40
 """Known samples in a row, after which a space counts as exhausted."""
-REPLAY = "trace replay"
 
 
 @dataclass
@@ -76,7 +76,7 @@ def hidden_error(samples: Samples, space: Space) -> str | None:
 
 def _sample(space: Space, sketch: s_tir.Trace, seed: int, samples: Samples) -> s_tir.Schedule | None:
     schedule = s_tir.Schedule(space.module, seed=seed, error_render_level="fast")
-    stage, raised = REPLAY, None
+    stage, raised = TRACE_REPLAY, None
     try:
         s_tir.Trace(sketch.insts, {}).apply_to_schedule(schedule, remove_postproc=True)
         schedule.enter_postproc()

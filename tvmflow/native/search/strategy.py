@@ -64,12 +64,8 @@ class Strategy:
         self._waiting.extend(candidate.sch for candidate in self._context.generate_measure_candidates() or ())
 
 
-def is_users(plan: Plan) -> bool:
-    return ":" in plan.strategy
-
-
 def _create(plan: Plan) -> ms.SearchStrategy:
-    if not is_users(plan):
+    if not plan.has_users_strategy:
         population = plan.population or POPULATION
         # Stock, it gives up on spaces with few valid samples, and mutates for four generations.
         return ms.search_strategy.EvolutionarySearch(
