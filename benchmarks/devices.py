@@ -36,7 +36,7 @@ from tvmflow.journal.folder import RunFolder
 from tvmflow.tuner import tune_model
 from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.faults import result_of
-from tvmflow.workflows.tune import start_event
+from tvmflow.workflows.run_start import start_event
 
 HOST = "127.0.0.1"
 SAMPLED_TASKS = 10

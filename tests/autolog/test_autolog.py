@@ -16,7 +16,7 @@ from tvmflow.domain.plan import Plan
 from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder
 from tvmflow.native.graph.lone_kernel import wrap_kernel
-from tvmflow.native.graph.stock import find_tasks
+from tvmflow.native.graph.tasks import find_tasks
 from tvmflow.native.script.tasks import operators_in
 from tvmflow.native.search.space import Space
 from tvmflow.native.target import describe_target

@@ -147,7 +147,7 @@ def test_an_archive_is_linked_without_writing_beside_it(tmp_path):
 
 
 def test_thread_count_is_the_tuned_one_unless_told_otherwise(built, monkeypatch):
-    cores = host.usable_cores()
+    cores = host.most_threads()
     monkeypatch.delenv("TVM_NUM_THREADS", raising=False)
     assert runtime.load(built.folder).threads == min(2, cores)
     assert runtime.load(built.folder, threads=4096).threads == cores

@@ -83,7 +83,7 @@ def usable_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def usable_cores() -> int:
+def most_threads() -> int:
     """How many threads can run at once, given this process's affinity and its container's quota."""
     cores = len(usable_cpus())
     try:

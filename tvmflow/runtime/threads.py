@@ -23,7 +23,7 @@ def choose(asked: int | None, tuned_for: int) -> int:
         raise ValueError(f"threads must be at least 1, not {asked}.")
     variable = os.environ.get("TVM_NUM_THREADS", "").strip()
     wanted = asked or (int(variable) if variable.isdecimal() else 0) or tuned_for
-    return min(wanted, host.usable_cores())
+    return min(wanted, host.most_threads())
 
 
 class _Caller:

@@ -24,10 +24,9 @@ from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve.diagnosis import headline
 from tvmflow.tracking import store, tags
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.reported import SOURCE_TAG
+from tvmflow.workflows.run_start import library_versions
 from tvmflow.workflows.script_runs import SOURCE
 from tvmflow.workflows.script_watch import Watch
-from tvmflow.workflows.tune import library_versions
 
 INTEGRATION = "tvmflow"
 
@@ -123,13 +122,13 @@ class _Call(ExitStack):
         if active:
             with store.reaching_store() as client:
                 known = client.get_run(active.info.run_id).data.tags
-                is_free = not known.keys() & {SOURCE_TAG, tags.FORMAT}
+                is_free = not known.keys() & {tags.TUNED_BY, tags.FORMAT}
                 if is_free:
-                    client.set_tag(active.info.run_id, SOURCE_TAG, SOURCE)
+                    client.set_tag(active.info.run_id, tags.TUNED_BY, SOURCE)
             if is_free:
                 yield active.info.run_id, False
                 return
-        run_id = store.start_run(model.name, run_tags={SOURCE_TAG: SOURCE})
+        run_id = store.start_run(model.name, run_tags={tags.TUNED_BY: SOURCE})
         # Made active, so that what the script's callbacks log goes to the same run.
         mlflow.start_run(run_id, nested=active is not None)
         status = "FAILED"

@@ -21,12 +21,11 @@ from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.report.text import count
-from tvmflow.tracking import runs, store
+from tvmflow.tracking import runs, store, tags
 from tvmflow.tracking.projector import catch_up
 from tvmflow.tuning_logs import PastTask, PastWork
 from tvmflow.tuning_logs.work_folder import absorb
 from tvmflow.workflows.past_journal import Pairing, entries_of, notices_of
-from tvmflow.workflows.reported import SOURCE_TAG
 
 DIGEST_TAG = "tvmflow.import.digest"
 HANDLER = "tvmflow.native.script.tasks:handle"
@@ -59,7 +58,7 @@ def import_work(path: Path, experiment: str | None = None, name: str | None = No
         )
     place = path.resolve()
     model = ModelInfo(name=name or place.stem or "imported", source=str(path), sha256=digest, weights="none")
-    run_tags = {SOURCE_TAG: work.source, DIGEST_TAG: digest}
+    run_tags = {tags.TUNED_BY: work.source, DIGEST_TAG: digest}
     # An import that was cut short is completed in the run that it began.
     run_id = found[0].info.run_id if found else store.start_run(model.name, experiment, run_tags=run_tags)
     start = events.RunStarted(

@@ -30,7 +30,7 @@ WEIGHTS_FILE = "weights.npz"
 
 
 @dataclass(frozen=True)
-class Built:
+class ScriptBuild:
     """The arguments of `save_model` and `log_model`, which document them."""
 
     executable: Any
@@ -40,7 +40,7 @@ class Built:
     target: Any
 
 
-def pack(built: Built, name: str, executor: Executor, folder: Path) -> tuple[flavor.Package, Given]:
+def pack(built: ScriptBuild, name: str, executor: Executor, folder: Path) -> tuple[flavor.Package, Given]:
     """Raises TvmflowError if the outputs aren't the expected ones."""
     module = getattr(built.executable, "mod", built.executable)
     if getattr(module, "kind", None) != "relax.VMExecutable":
@@ -137,7 +137,7 @@ def _environment(target: str, executor: Executor) -> Environment:
     return result_of(executor.run(job), "Reading the target")
 
 
-def _export(built: Built, inputs: Arrays, environment: Environment, folder: Path) -> Library:
+def _export(built: ScriptBuild, inputs: Arrays, environment: Environment, folder: Path) -> Library:
     from tvm.support.cc import get_cc  # The caller has imported TVM already.
 
     links_here = (environment.architecture, environment.system) == (host.architecture(), host.system())

@@ -15,7 +15,7 @@ from tvmflow.journal.task_state import TaskState
 from tvmflow.report.text import count
 from tvmflow.resolve import diagnosis
 from tvmflow.tuning_logs import PastTask, PastTrial, PastWork
-from tvmflow.workflows import reported
+from tvmflow.workflows import outside_trials
 
 HIDDEN_BY_VERIFY = (
     " VerifyGPUCode also rejects a schedule that fails to lower, and hides that error. "
@@ -99,12 +99,12 @@ def _events(
 def _trial_event(task: TaskState, trial: PastTrial, listing: str | None) -> events.Event:
     candidate = Candidate(origin=Origin.SEARCH, decisions=trial.decisions, trace=trial.trace)
     if trial.error is None:
-        return reported.passed(task, candidate, trial.seconds, listing)
-    return reported.failed(task, candidate, trial.error, trial.step, trial.kind)
+        return outside_trials.passed(task, candidate, trial.seconds, listing)
+    return outside_trials.failed(task, candidate, trial.error, trial.step, trial.kind)
 
 
 def _diagnose(task: TaskState, past: PastTask) -> Failure:
-    if found := reported.failure_of_trials(task):
+    if found := outside_trials.failure_of_trials(task):
         return found[0]
     if any(past.rejections.values()):
         failure = diagnosis.of_rejections(past.rejections, None)

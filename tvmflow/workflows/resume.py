@@ -22,8 +22,8 @@ from tvmflow.tracking import runs, store, tags
 from tvmflow.tracking.projector import catch_up
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import start_preflight
-from tvmflow.workflows.session import Session
-from tvmflow.workflows.tune import pinned_records, start_event
+from tvmflow.workflows.run_start import start_event
+from tvmflow.workflows.session import Session, pinned_records
 
 _IDENTITY = {"device": "device", "target": "target", "tvm_version": "TVM version", "threads": "threads"}
 

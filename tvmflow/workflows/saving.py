@@ -18,10 +18,10 @@ from tvmflow.execution.temporary import temporary_folder
 from tvmflow.runtime import guard
 from tvmflow.tracking import flavor, registry, registry_upload
 from tvmflow.tracking.store import get_run, reaching_store
+from tvmflow.workflows.alias_contest import Contest
 from tvmflow.workflows.duel import time_against
 from tvmflow.workflows.new_folder import filling, require_unused
-from tvmflow.workflows.packing import Built, pack
-from tvmflow.workflows.promotion import Contest
+from tvmflow.workflows.packing import ScriptBuild, pack
 from tvmflow.workflows.script_runs import add_model, last_autologged
 
 log = logging.getLogger("tvmflow")
@@ -46,7 +46,7 @@ def save_model(
     """
     destination = Path(path).expanduser().absolute()
     require_unused(destination)
-    built = Built(executable, input_example, expected_output, weights, target)
+    built = ScriptBuild(executable, input_example, expected_output, weights, target)
     with temporary_folder() as temporary, LocalExecutor(temporary=temporary) as executor:
         package, _ = pack(built, registry.registered_name(destination.name), executor, temporary)
         with filling(destination):
@@ -81,7 +81,7 @@ def log_model(
             f"A model's address has no room for the name {registered_model_name!r}. "
             f"Use {registry.registered_name(registered_model_name)!r}."
         )
-    built = Built(executable, input_example, expected_output, weights, target)
+    built = ScriptBuild(executable, input_example, expected_output, weights, target)
     with temporary_folder() as temporary, LocalExecutor(temporary=temporary) as executor:
         package, given = pack(built, registered_model_name or name, executor, temporary)
         provenance, key = package.provenance, uuid.uuid4().hex

@@ -11,9 +11,8 @@ from tvmflow.errors import TvmflowError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, read_state
 from tvmflow.journal.folder import RunFolder
-from tvmflow.tracking import store
+from tvmflow.tracking import store, tags
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.reported import SOURCE_TAG
 
 SOURCE = "autolog"
 
@@ -22,7 +21,7 @@ log = logging.getLogger("tvmflow")
 
 def last_autologged() -> Run | None:
     run = mlflow.last_active_run()
-    return run if run and run.data.tags.get(SOURCE_TAG) == SOURCE else None
+    return run if run and run.data.tags.get(tags.TUNED_BY) == SOURCE else None
 
 
 def add_model(run_id: str, provenance: Provenance, registration: Registration) -> None:

@@ -13,7 +13,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.task_state import TaskState
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve import diagnosis, ladder, scripts
-from tvmflow.workflows import reported
+from tvmflow.workflows import outside_trials
 
 GAVE_UP = (
     "The search strategy proposed nothing, although the space has valid schedules. "
@@ -45,10 +45,12 @@ class Watch:
         for outcome in outcomes:
             if outcome.error is None:
                 self._journal.append(
-                    reported.passed(task, outcome.candidate, outcome.seconds, outcome.listing)
+                    outside_trials.passed(task, outcome.candidate, outcome.seconds, outcome.listing)
                 )
             else:
-                self._journal.append(reported.failed(task, outcome.candidate, outcome.error, outcome.step))
+                self._journal.append(
+                    outside_trials.failed(task, outcome.candidate, outcome.error, outcome.step)
+                )
 
     def conclude(self, resolve: bool) -> list[TaskState]:
         """Diagnose the tasks that have no schedule, and retry them if asked. Return those still without."""
@@ -105,7 +107,7 @@ class Watch:
         return None
 
     def _fail_by_trials(self, index: int) -> bool:
-        if found := reported.failure_of_trials(self._task(index)):
+        if found := outside_trials.failure_of_trials(self._task(index)):
             failure, example = found
             self._fail(index, failure, example.candidate.trace, built=example.step == "run")
         return found is not None

@@ -106,6 +106,10 @@ class Session:
         return MachineError(f"{error}\n{advice}")
 
 
+def pinned_records(settings: Settings) -> Sequence[Record]:
+    return reuse.records_of(settings.records) if settings.records else ()
+
+
 def conclude(
     journal: Journal, executor: Executor | None, folder: RunFolder, model: ModelFiles, settings: Settings
 ) -> None:

@@ -1,16 +1,10 @@
 """Tune a model: from settings to a registered version."""
 
 import dataclasses
-import platform
-from collections.abc import Sequence
-from importlib import metadata
 from os import PathLike
 
-from tvmflow import __version__
 from tvmflow.config.merge import settings_from
 from tvmflow.config.settings import Settings
-from tvmflow.domain.candidate import Record
-from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelInfo
 from tvmflow.domain.summary import Summary
 from tvmflow.errors import MachineError
@@ -19,6 +13,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import start_preflight
+from tvmflow.workflows.run_start import start_event
 
 
 def tune(model: str | PathLike[str] | None = None, **options: object) -> Summary:
@@ -54,7 +49,7 @@ def run_tuning(
         environment = preflight.environment()
         settings = settings.model_copy(update={"threads": environment.threads})
         from tvmflow.tracking import store
-        from tvmflow.workflows.session import Session
+        from tvmflow.workflows.session import Session, pinned_records
 
         pinned = pinned_records(settings)
         with preflight.run_executor(observer) as executor:
@@ -62,24 +57,6 @@ def run_tuning(
             with _begin_journal(start_event(run_id, settings, model.info, environment)) as journal:
                 session = Session(run_id, journal, executor, settings, environment, observer, pinned)
                 return session.run(model, [*model.notices, *warnings])
-
-
-def pinned_records(settings: Settings) -> Sequence[Record]:
-    from tvmflow.tracking.reuse import records_of
-
-    return records_of(settings.records) if settings.records else ()
-
-
-def start_event(
-    run_id: str, settings: Settings, model: ModelInfo, environment: Environment
-) -> events.RunStarted:
-    return events.RunStarted(
-        run_id=run_id,
-        settings=settings.model_dump(mode="json", by_alias=True),
-        model=model,
-        environment=environment,
-        versions=library_versions(environment),
-    )
 
 
 def _begin_journal(start: events.RunStarted) -> Journal:
@@ -96,20 +73,3 @@ def _begin_journal(start: events.RunStarted) -> Journal:
         fail_run(start.run_id, str(error) or "Interrupted before any work was done.")
         raise
     return journal
-
-
-def library_versions(environment: Environment) -> dict[str, str]:
-    return {
-        "tvmflow": __version__,
-        "tvm": environment.tvm_version,
-        "tvm_ffi": environment.ffi_version,
-        "python": platform.python_version(),
-        **{name: _version(name) for name in ("mlflow", "onnx", "onnxruntime", "numpy")},
-    }
-
-
-def _version(name: str) -> str:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:  # A variant such as onnxruntime-gpu provides it.
-        return metadata.version(metadata.packages_distributions()[name][0])

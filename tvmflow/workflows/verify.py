@@ -22,10 +22,10 @@ from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import Stored, fetched, locate
 from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.alias_contest import Contest
 from tvmflow.workflows.devices import with_devices
 from tvmflow.workflows.duel import time_against
 from tvmflow.workflows.evidence import with_evidence
-from tvmflow.workflows.promotion import Contest
 from tvmflow.workflows.stored_source import source_options
 
 

@@ -15,7 +15,7 @@ from tvmflow.domain.jobs import Build, Built
 from tvmflow.native.compiler import linker, objects
 from tvmflow.native.compiler.given import check_given
 from tvmflow.native.compiler.limits import build_for_gpu
-from tvmflow.native.graph.stock import flop_of
+from tvmflow.native.graph.kernel_facts import flop_of
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target

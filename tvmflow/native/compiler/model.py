@@ -16,10 +16,10 @@ from tvmflow.files import write_atomically
 from tvmflow.native.compiler import linker, objects, weights
 from tvmflow.native.compiler.limits import build_for_gpu, uses_tensor_cores
 from tvmflow.native.graph.calls import called_kernels, kernels
+from tvmflow.native.graph.kernel_facts import is_static
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.lowering import lower_imported
 from tvmflow.native.graph.sources import import_model
-from tvmflow.native.graph.stock import is_static
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
 from tvmflow.native.workload import as_module, decode, encode, replay

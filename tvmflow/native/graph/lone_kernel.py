@@ -8,8 +8,8 @@ from tvm import relax, s_tir, te, tirx
 from tvmflow.domain.model import TensorSpec
 from tvmflow.errors import InputError
 from tvmflow.native.graph.importer import Imported
+from tvmflow.native.graph.kernel_facts import is_static
 from tvmflow.native.graph.split import accesses, tensor_type
-from tvmflow.native.graph.stock import is_static
 
 OPAQUE = 8
 """The operator pattern that is never fused with another."""

@@ -12,7 +12,8 @@ from tvmflow.native.graph.importer import Imported
 from tvmflow.native.graph.lone_kernel import LoneKernel
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.sources import import_model
-from tvmflow.native.graph.stock import find_tasks, lower_stock
+from tvmflow.native.graph.stock import lower_stock
+from tvmflow.native.graph.tasks import find_tasks
 from tvmflow.native.workload import encode
 
 

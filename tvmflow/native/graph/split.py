@@ -12,7 +12,7 @@ from tvmflow.domain.jobs import SplitWorkload
 from tvmflow.domain.task import SPLIT_SUFFIX, Variant, Workload
 from tvmflow.native.graph.calls import kernel_name, kernels
 from tvmflow.native.graph.lowered import Lowered
-from tvmflow.native.graph.stock import tunable
+from tvmflow.native.graph.tasks import tunable
 from tvmflow.native.workload import decode
 
 

@@ -10,8 +10,9 @@ from tvmflow.domain.jobs import Job
 from tvmflow.domain.task import STOCK_VARIANT, Task, Variant
 from tvmflow.errors import InputError
 from tvmflow.native import dispatch
+from tvmflow.native.graph.kernel_facts import bytes_of, flop_of
 from tvmflow.native.graph.lone_kernel import wrap_kernel
-from tvmflow.native.graph.stock import bytes_of, flop_of, task_key
+from tvmflow.native.graph.tasks import task_key
 from tvmflow.native.workload import decode, encode, replay
 
 OPERATOR_OF_KERNEL = {

@@ -14,7 +14,9 @@ from tvmflow.native.vectors import VectorUnit
 Item = TypeVar("Item")
 
 ONE_TILE_OF_ROWS = 6
+"""So few rows fit one register tile, and need no spare ones."""
 SPARE_ROWS = 11
+"""Lets a register tile of up to 12 rows round any count of rows up. A taller one is offered where it fits."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Storage:
 def with_spare_rows(shape: Sequence[int]) -> tuple[int, ...]:
     """Lengthen a core's row axis, so that tiles and strips that don't divide it need no tail loop.
 
-    A schedule computes only the spare rows that it needs.
+    A long axis gets a 64th more, to be cut into equal strips. A schedule computes only the rows that it needs.
     """
     *outer, rows, columns = shape
     return (*outer, rows if rows <= ONE_TILE_OF_ROWS else rows + SPARE_ROWS + rows // 64, columns)

@@ -10,7 +10,7 @@ from tvm import relax, tirx
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import Task, Variant
 from tvmflow.native.graph.constants import Array
-from tvmflow.native.graph.stock import bytes_of
+from tvmflow.native.graph.kernel_facts import bytes_of
 from tvmflow.native.graph.tiled.naming import task_key
 from tvmflow.native.graph.tiled.nodes import Node
 from tvmflow.native.graph.tiled.storage import Storage

@@ -10,7 +10,6 @@ from tvmflow.journal.task_state import TaskState
 from tvmflow.resolve import diagnosis
 from tvmflow.tuning_logs.past import FAILED_SECONDS
 
-SOURCE_TAG = "tvmflow.source"
 MOST_MESSAGE_LETTERS = 4000
 
 

@@ -1,4 +1,4 @@
-"""Which version an alias points at: decided by evidence for a new version, or by the user."""
+"""Whether a new or newly verified version takes an alias from its holder."""
 
 import shlex
 from collections.abc import Callable
