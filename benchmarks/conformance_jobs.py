@@ -32,7 +32,7 @@ def handle(job: RunCase) -> Verdict:
 
 def run_tvmflow(case: Case, passed: Path) -> Verdict:
     """Only a message for the user counts as a refusal. Any other exception is a crash."""
-    from benchmarks.first_build import first_build
+    from tests.support.first_build import first_build
     from tvmflow import models
     from tvmflow.config.settings import Settings
 

@@ -21,9 +21,9 @@ from pathlib import Path
 import mlflow
 import sqlalchemy
 
-from benchmarks.synthetic_run import ENVIRONMENT, SyntheticRun
 from tests.support.postgres import postgres
 from tests.support.server import Server
+from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
 from tvmflow.journal.folder import RunFolder
 from tvmflow.tracking import reuse, store
 from tvmflow.tracking.projection import Projection

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import onnx.compose
 
-from benchmarks.first_build import this_machine
+from tests.support.first_build import this_machine
 from tvmflow import models
 from tvmflow.config.settings import Settings
 from tvmflow.domain.jobs import ExtractTasks

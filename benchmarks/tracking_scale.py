@@ -16,7 +16,7 @@ from pathlib import Path
 
 import mlflow
 
-from benchmarks.synthetic_run import SyntheticRun
+from tests.support.synthetic_run import SyntheticRun
 from tvmflow.journal.folder import RunFolder
 from tvmflow.tracking import store
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import tvmflow
-from benchmarks.synthetic_run import ENVIRONMENT, SyntheticRun
+from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
 from tests.support.tracked import HOSTILE, open_run, own_store, track, with_hostile_names
 from tvmflow.cli import main
 from tvmflow.journal import events

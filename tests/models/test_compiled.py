@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.first_build import first_build, first_compiled, this_machine
 from tests.models.graphs import assert_same, load, parse, run
+from tests.support.first_build import first_build, first_compiled, this_machine
 from tests.support.site import Site
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.errors import InputError

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.first_build import first_compiled, this_machine
 from tests.models.graphs import assert_same, dims, load, parse, run
+from tests.support.first_build import first_compiled, this_machine
 from tvmflow import workflows
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.native.measure.model import check_model, open_model

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from benchmarks.first_build import first_compiled, this_machine
 from tests.models.graphs import load, parse
+from tests.support.first_build import first_compiled, this_machine
 from tests.support.site import Site
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.native.measure.kernel import mismatch_in

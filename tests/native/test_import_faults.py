@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.first_build import this_machine
 from tests.models.graphs import load, parse
+from tests.support.first_build import this_machine
 from tvmflow.domain.divergence_job import FindDivergence
 from tvmflow.domain.model import ModelFiles
 from tvmflow.errors import InputError

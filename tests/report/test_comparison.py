@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import history_of, without
 from tvmflow.journal import events
 from tvmflow.report.arms import Arm, Spread, arms_table

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from benchmarks.synthetic_run import SyntheticRun
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import history_of, without
 from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import GRAPH, Failure, FailureKind

@@ -9,8 +9,8 @@ import mlflow
 import pandas as pd
 import pytest
 
-from benchmarks.synthetic_run import write_journal
 from tests.support.site import copy_store
+from tests.support.synthetic_run import write_journal
 from tvmflow.journal import events
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report.history import History

@@ -3,10 +3,10 @@
 import mlflow
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun
 from tests.support.browser import browser_page
 from tests.support.server import Server
 from tests.support.site import copy_store
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import HOSTILE, history_of, track, with_hostile_names
 from tvmflow.report.comparison import RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page

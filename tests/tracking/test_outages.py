@@ -6,9 +6,9 @@ from contextlib import closing
 import mlflow
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun
 from tests.support.server import Server
 from tests.support.site import Site, events_of, finish
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import open_run, own_store, project, track
 from tests.support.waiting import wait_until
 from tvmflow.journal import events

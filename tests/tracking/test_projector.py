@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun, write_journal
+from tests.support.synthetic_run import SyntheticRun, write_journal
 from tests.support.tracked import (
     HOSTILE,
     artifacts,

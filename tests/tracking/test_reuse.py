@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from benchmarks.synthetic_run import ENVIRONMENT, SyntheticRun
+from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
 from tests.support.tracked import artifacts, own_store, track
 from tvmflow.domain.candidate import Origin
 from tvmflow.errors import InputError

@@ -3,7 +3,7 @@ import socket
 import mlflow
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import HOSTILE, open_run, own_store
 from tvmflow.errors import InputError, MachineError
 from tvmflow.tracking import store, tags

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from benchmarks.synthetic_run import SyntheticRun
 from tests.support.site import Site
+from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import artifacts, own_store, track
 from tvmflow.errors import InputError
 from tvmflow.journal.file import read_state
