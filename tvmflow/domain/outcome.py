@@ -5,7 +5,7 @@ from typing import Literal, Self
 from tvmflow.domain.frozen import Frozen, Seconds
 from tvmflow.domain.model import TensorSpec
 
-Reference = Literal["onnxruntime", "given", "unscheduled"]
+ReferenceKind = Literal["onnxruntime", "given", "unscheduled"]
 """What a model's outputs are checked against."""
 
 REFERENCE_NAMES = {
@@ -42,11 +42,11 @@ class OutputCheck(Frozen):
 
 
 class Verification(Frozen):
-    reference: Reference
+    reference: ReferenceKind
     outputs: tuple[OutputCheck, ...]
 
     @classmethod
-    def of_crash(cls, reference: Reference, library: Library, problem: str) -> Self:
+    def of_crash(cls, reference: ReferenceKind, library: Library, problem: str) -> Self:
         """A model that returned nothing fails in every output."""
         checks = (
             OutputCheck(name=one.name, agrees=False, error=None, problem=problem) for one in library.outputs

@@ -91,7 +91,7 @@ class Storage:
 def with_spare_rows(shape: Sequence[int]) -> tuple[int, ...]:
     """Lengthen a core's row axis, so that tiles and strips that don't divide it need no tail loop.
 
-    A long axis gets a 64th more, to be cut into equal strips. A schedule computes only the rows that it needs.
+    A long axis gets a 64th more, to be cut into equal strips. A schedule computes only those it needs.
     """
     *outer, rows, columns = shape
     return (*outer, rows if rows <= ONE_TILE_OF_ROWS else rows + SPARE_ROWS + rows // 64, columns)
