@@ -120,7 +120,9 @@ class Machine:
         tasks = {f"kernel_{key}": key for key in self.seconds}
         counts = {"kernels": len(tasks), "kernels_with_record": len({each.task for each in job.records})}
         digest = hashlib.sha256(content).hexdigest()
-        return Library(file="model.so", sha256=digest, inputs=(), outputs=OUTPUTS, tasks=tasks, **counts)
+        (job.folder / "weights.npz").write_bytes(content)
+        files = {"file": "model.so", "sha256": digest, "weights": "weights.npz", "weights_sha256": digest}
+        return Library(inputs=(), outputs=OUTPUTS, tasks=tasks, **files, **counts)
 
     def _CheckModel(self, job):
         return verification(agrees=True)

@@ -1,6 +1,7 @@
 """A run that is stopped after any entry of its journal goes on without a loss or a repeat."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,17 @@ def test_a_finished_run_does_nothing_more_until_it_is_given_more(tmp_path):
     machine.now += 86400
     after = machine.tune(tmp_path, time=before.search_seconds + 60)
     assert after.trials > 1 and after.timing.seconds < before.timing.seconds
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"cut")], ids=["lost", "cut"])
+def test_harmed_weights_are_written_again(tmp_path, harm):
+    machine = Machine({"a": 1e-3})
+    weights = tmp_path / "compiled/weights.npz"
+    machine.tune(tmp_path, trials=1)
+    whole = weights.read_bytes()
+    harm(weights)
+    machine.tune(tmp_path, trials=1)
+    assert weights.read_bytes() == whole
 
 
 def test_a_lost_library_is_compiled_again_with_no_new_trial(tmp_path):

@@ -34,11 +34,7 @@ class Keeper:
             self.run.measures and not (state.verification and state.verification.passed)
         ):
             return None
-        try:
-            digest = hashlib.sha256((folder / state.library.file).read_bytes()).hexdigest()
-        except OSError:
-            return None
-        return Compiled(folder, state.library) if digest == state.library.sha256 else None
+        return Compiled(folder, state.library) if _is_whole(state.library, folder) else None
 
     def update(self) -> bool:
         """Bring the model up to date. Return False when a task has lost its schedule, and needs another."""
@@ -219,6 +215,18 @@ class Keeper:
                 f"{library.kernels - library.kernels_with_record} of the model's {library.kernels} kernels "
                 "got none of this run's records, and have a default schedule."
             )
+
+
+def _is_whole(library: Library, folder: Path) -> bool:
+    for name, checksum in ((library.file, library.sha256), (library.weights, library.weights_sha256)):
+        if name is not None:
+            try:
+                with (folder / name).open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                        return False
+            except OSError:
+                return False
+    return True
 
 
 @contextlib.contextmanager
