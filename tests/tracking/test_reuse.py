@@ -11,6 +11,7 @@ from tvmflow.errors import InputError
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.records import RECORD_FILE
 from tvmflow.tracking import reuse
+from tvmflow.tracking.named_records import records_of
 
 RUN = SyntheticRun(tasks=2, trials=4)
 
@@ -27,7 +28,7 @@ def earlier(keys=None):
 
 def test_the_fastest_record_of_each_workload_and_its_remedy_are_found(client):
     assert earlier() == ((), {}, ())
-    fast = reuse.records_of(track(RUN))
+    fast = records_of(track(RUN))
     for _ in range(3):
         track(dataclasses.replace(RUN, slowdown=2))
     found = earlier()
@@ -64,7 +65,7 @@ def test_fallbacks_and_models_that_failed_their_check_are_not_reused(client):
     track(RUN, edited('"agrees":true', '"agrees":false'))
     fallen_back = track(dataclasses.replace(RUN, trials=0), edited(Origin.CONSTRUCTED, Origin.FALLBACK))
     assert earlier().records == ()
-    assert len(reuse.records_of(fallen_back)) == 2
+    assert len(records_of(fallen_back)) == 2
 
 
 @pytest.mark.parametrize(
@@ -75,22 +76,22 @@ def test_a_damaged_file_is_skipped_with_a_notice(client, content):
     path = artifacts(client, damaged) / reuse.ARTIFACT
     path.write_text(content) if content else path.unlink()
     found = earlier()
-    assert found.records == reuse.records_of(good)
+    assert found.records == records_of(good)
     assert [damaged in notice for notice in found.notices] == [True]
 
 
 def test_records_come_from_a_run_or_any_of_its_folders(client, tmp_path):
     run_id = track(RUN)
-    records, root = reuse.records_of(run_id[:8]), artifacts(client, run_id)
+    records, root = records_of(run_id[:8]), artifacts(client, run_id)
     for folder in (RunFolder.of(run_id).root, root, root / "records"):
-        assert reuse.records_of(folder) == records
+        assert records_of(folder) == records
     shutil.rmtree(RunFolder.of(run_id).root)
-    assert reuse.records_of(run_id) == records
+    assert records_of(run_id) == records
 
     (root / reuse.ARTIFACT).unlink()
     with (root / "records" / RECORD_FILE).open("a") as database:
         database.write(json.dumps([0, [[[], []], [1e10], {}, []]]) + '\n[1, [[["Spl')
-    plain = reuse.records_of(root / "records")
+    plain = records_of(root / "records")
     assert [(r.workload, r.trace, r.seconds) for r in plain] == [
         (r.workload, r.trace, r.seconds) for r in records
     ]
@@ -103,4 +104,4 @@ def test_a_source_without_records_is_bad_input(client, tmp_path):
         ("nobody", "no run"),
     ):
         with pytest.raises(InputError, match=words):
-            reuse.records_of(source)
+            records_of(source)

@@ -2,10 +2,9 @@
 
 import functools
 import hashlib
-import json
 import math
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -18,16 +17,13 @@ from tvmflow.domain.candidate import Record
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.model import ModelInfo
-from tvmflow.errors import InputError, MachineError
-from tvmflow.journal.file import read_state
-from tvmflow.journal.folder import RunFolder
-from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
+from tvmflow.errors import MachineError
+from tvmflow.journal.records import best_records
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import cures
 from tvmflow.report.text import safe_name
 from tvmflow.tracking import runs, tags
 from tvmflow.tracking.store import reaching_store
-from tvmflow.tuning_logs.past import FAILED_SECONDS
 
 FORMAT_VERSION = 1
 ARTIFACT = "records/reuse.json"
@@ -99,23 +95,8 @@ def earlier_work(
     if task_keys is not None:
         records = [record for record in records if record.task in task_keys]
         remedies = {key: remedy for key, remedy in remedies.items() if key in task_keys}
-    tuned = _fastest(record for record in records if not record.fallback)
+    tuned = fastest_of_each(record for record in records if not record.fallback)
     return EarlierWork(tuple(tuned), remedies, tuple(notices))
-
-
-def records_of(source: str | Path) -> tuple[Record, ...]:
-    """Return exactly the records of a run, or of a folder: a run's own, its `records`, or MetaSchedule's."""
-    path = Path(source).expanduser()
-    if path.exists():
-        records = _folder_records(path if path.is_dir() else path.parent)
-    elif path.is_absolute():
-        raise InputError(f"The folder of records {path} doesn't exist.")
-    else:
-        with runs.journal_of(runs.find_run(str(source))) as journal:
-            records = best_records(read_state(journal))
-    if not records:
-        raise InputError(f"{source} holds no tuning records. Name a run or a folder that has some.")
-    return records
 
 
 def _architecture(model: ModelInfo) -> str:
@@ -170,59 +151,20 @@ def _tag_is(tag: str, value: str) -> str:
 
 def _download(client: MlflowClient, run: Run) -> Reusable:
     with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
-        return _read(runs.download(client, run, ARTIFACT, folder))
+        return read_reusable(runs.download(client, run, ARTIFACT, folder))
 
 
-def _read(path: Path) -> Reusable:
+def read_reusable(path: Path) -> Reusable:
     reusable = Reusable.model_validate_json(path.read_bytes())
     if reusable.format_version > FORMAT_VERSION:
         raise ValueError("it was written by a newer tvmflow")
     return reusable
 
 
-def _fastest(records: Iterable[Record]) -> list[Record]:
+def fastest_of_each(records: Iterable[Record]) -> list[Record]:
     fastest: dict[tuple[str, str, str], Record] = {}
     for record in records:
         key = (record.task, record.workload, record.environment)
         if key not in fastest or (record.seconds or math.inf) < (fastest[key].seconds or math.inf):
             fastest[key] = record
     return list(fastest.values())
-
-
-def _folder_records(folder: Path) -> tuple[Record, ...]:
-    try:
-        for path in (folder / ARTIFACT, folder / Path(ARTIFACT).name):
-            if path.exists():
-                return _read(path).records
-        if RunFolder(folder).journal.exists():
-            return best_records(read_state(RunFolder(folder).journal))
-        if (folder / RECORD_FILE).exists():
-            return tuple(_fastest(_database_records(folder)))
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(
-            f"The records in {folder} can't be read: {cause}. Name another run or folder."
-        ) from None
-    return ()
-
-
-def _database_records(folder: Path) -> Iterator[Record]:
-    """Read MetaSchedule's own files, which name no task and no environment. A torn line costs one record."""
-    workloads = (folder / WORKLOAD_FILE).read_text(encoding="utf-8-sig").splitlines()
-    hashes = [line.partition(",")[0].strip('[" ') for line in workloads if line.strip()]
-    for line in (folder / RECORD_FILE).read_text(encoding="utf-8-sig").splitlines():
-        try:
-            index, (trace, times, *_) = json.loads(line)
-            seconds = sum(times) / len(times) if times else None
-            if seconds is None or seconds < FAILED_SECONDS:
-                yield Record(
-                    task="",
-                    variant="",
-                    workload=hashes[index],
-                    decisions={},
-                    trace=json.dumps(trace),
-                    seconds=seconds or None,
-                    environment="",
-                )
-        except (ValueError, TypeError, IndexError):
-            continue

@@ -19,6 +19,7 @@ from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.summary import summarise
 from tvmflow.models import LoadedModel
 from tvmflow.tracking import reuse, store
+from tvmflow.tracking.named_records import records_of
 from tvmflow.tracking.projector import Projector
 from tvmflow.workflows.observer import Observer, resume_advice
 from tvmflow.workflows.release import release
@@ -107,7 +108,7 @@ class Session:
 
 
 def pinned_records(settings: Settings) -> Sequence[Record]:
-    return reuse.records_of(settings.records) if settings.records else ()
+    return records_of(settings.records) if settings.records else ()
 
 
 def conclude(
