@@ -2,7 +2,9 @@
 
 import json
 import re
+import signal
 
+import filelock
 import numpy as np
 import pytest
 
@@ -47,7 +49,11 @@ def test_a_run_outlives_one_of_its_two_nodes(site, tmp_path, monkeypatch):
         halfway = passed(events_of(journal)) + 3
         site.wait_for(process, lambda happenings: passed(happenings) >= halfway)
         (other,) = cluster.worker_nodes
+        # Held still, since so small a search could end before the node has.
+        process.send_signal(signal.SIGSTOP)
         cluster.remove_node(other, allow_graceful=False)
+        with filelock.FileLock(next(tmp_path.glob("other/temporary/*/in-use")), timeout=300):
+            process.send_signal(signal.SIGCONT)
         ran = finish(process)
     assert ran.returncode == 0, ran.stderr
     summary = json.loads(ran.stdout)
@@ -57,7 +63,7 @@ def test_a_run_outlives_one_of_its_two_nodes(site, tmp_path, monkeypatch):
     told = "\n".join(summary["notices"])
     (lost,) = re.findall(r"The node (\S+) was lost", told)
     timings = dict(re.findall(r"The node (\S+) ran [1-9]\d* builds and searches, and (\d+) timings", told))
-    assert lost.endswith(other.node_id[:6])
+    assert lost.endswith(other.node_id[:6]) and "isn't used" not in told
     assert len(timings) == 2 and all(map(int, timings.values())), told
 
     (run,) = site.runs()

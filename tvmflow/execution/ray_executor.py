@@ -119,7 +119,8 @@ class RayExecutor(ClusterExecutor):
                 return
             # Under a limit, a node that can't time would take the place of one that can.
             if not fitness.builds or (fitness.lack and needs.most_nodes):
-                self.tell(f"The node {remote.name} isn't used. {fitness.lack}")
+                if not self._joins[key]:  # Else its loss has been told: Ray lists a dead node for a while.
+                    self.tell(f"The node {remote.name} isn't used. {fitness.lack}")
                 self._joins[key] = MOST_JOINS
                 self._recruits.pop(key).remote.release()
                 return

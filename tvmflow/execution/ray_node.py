@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tvmflow.domain.jobs import Job
@@ -38,7 +38,12 @@ class RayNode:
         return _result(self._actor.describe.remote())
 
     def run(self, job: Job[Any]) -> Any:
-        return pickle.loads(_result(self._actor.run.remote(pickle.dumps(job))))
+        try:
+            return pickle.loads(_result(self._actor.run.remote(pickle.dumps(job))))
+        except NodeLost as error:
+            if isinstance(error.__cause__, RayActorError):  # Ray's own account is ids and guesses.
+                raise NodeLost("it stopped answering") from error
+            raise
 
     def ask_to_close(self) -> Any:
         return self._actor.close.remote()
