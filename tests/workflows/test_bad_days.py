@@ -134,6 +134,11 @@ def test_one_run_lives_through_every_kind_of_stop(site):
     assert len(site.client.search_model_versions()) == 1
     assert not [*site.home.glob("runs/*/scratch"), *site.home.glob("temporary/*/")]
 
+    left_by_a_late_kill = site.home / "temporary" / "left"
+    left_by_a_late_kill.mkdir()
+    assert site.summary("resume", run_id)["model_uri"] == "models:/net/1"
+    assert not left_by_a_late_kill.exists()
+
     shutil.rmtree(site.home)
     longer = site.summary("resume", run_id, "--time", "1s")
     assert (longer["run_id"], longer["verified"]) == (run_id, True)

@@ -20,6 +20,7 @@ from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.tracking import runs, store, tags
 from tvmflow.tracking.projector import catch_up
+from tvmflow.workflows.housekeeping import tidy
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import start_preflight
 from tvmflow.workflows.run_start import start_event
@@ -128,6 +129,7 @@ def _install(journal: Path, folder: RunFolder) -> None:
 
 def _finish_tracking(run_id: str, journal: Journal, settings: Settings, observer: Observer) -> Summary:
     """The work is done, though the store may not have heard."""
+    tidy()
     observer.opened(journal, settings, store.run_link(run_id))
     observer.preparing("This run has finished. Add --time to search for longer.")
     catch_up(run_id, RunFolder.of(run_id))
