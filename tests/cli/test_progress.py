@@ -21,6 +21,12 @@ def test_the_time_left_is_that_of_the_nearer_budget(budget, expected):
     assert status_line(state, Settings(model="m", **budget)) == expected
 
 
+@pytest.mark.parametrize(("register", "verb"), [(True, "Registering"), (False, "Logging")])
+def test_only_a_run_that_registers_says_so(register, verb):
+    settings = Settings(model="m", register=register)
+    assert status_line(RunState(stage="register"), settings) == f"{verb} the model"
+
+
 def test_outside_a_terminal_each_stage_is_a_plain_line_and_names_stay_text(tmp_path, capsys):
     with Journal(tmp_path / "journal.jsonl") as journal, Progress() as progress:
         progress.opened(journal, Settings(model="m"), "http://host/[bold]x[/]")

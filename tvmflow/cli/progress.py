@@ -90,6 +90,8 @@ class Progress(Observer):
 
 def status_line(state: RunState, settings: Settings) -> str:
     label = _STAGES.get(state.stage or "", str(state.stage))
+    if state.stage == "register" and not settings.registers:
+        label = "Logging the model"
     parts = []
     if state.stage == "first schedules":
         done = sum(task.variant is not None for task in state.tasks.values())
