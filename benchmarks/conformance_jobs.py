@@ -60,7 +60,9 @@ def run_tvmflow(case: Case, passed: Path) -> Verdict:
 
 def _as_bytes(inputs: dict[str, Any]) -> dict[str, Any]:
     """A compiled model takes 8-bit floats as their bytes."""
-    return {name: x.view("uint8") if "float8" in x.dtype.name else x for name, x in inputs.items()}
+    return {
+        name: x.view("uint8") if "float8" in np.asarray(x).dtype.name else x for name, x in inputs.items()
+    }
 
 
 def _regrouped(outputs: dict[str, np.ndarray], case: Case) -> list[Any]:

@@ -45,6 +45,11 @@ CASES = {
         "(float16[16,32,128] x) => (float16[16,32,128] y) { y = LogSoftmax(x) }",
         {},
     ),
+    "RMS normalisation over all axes": (
+        23,
+        "(float[3,4] x) => (float[3,4] y) { y = RMSNormalization <axis=0> (x, w) }",
+        {"w": (3, 4)},
+    ),
     "gather with no indices": (13, "(float[4,8] x) => (float[0,8] y) { y = Gather(x, i) }", {"i": LONG([])}),
     "quantise and dequantise around a convolution": (
         13,

@@ -30,6 +30,8 @@ def layer_norm(node: Node) -> Rewritten:
     """TVM takes the normalised axes from the scale's shape, and returns zeros for the statistics."""
     x, normalised = node.x, node.x.shape[node.x.axis(node["axis"]) :]
     weights = [each for each in (node.optional(1), node.optional(2)) if each is not None]
+    if node.operator == "RMSNormalization" and len(normalised) == x.rank:
+        return EXPAND  # TVM's fails where no axis is left.
     if node.outputs == 1 and all((each.shape, each.dtype) == (normalised, x.dtype) for each in weights):
         return None
     if node.operator == "RMSNormalization":
