@@ -116,6 +116,7 @@ def test_all_offending_nodes_are_named_at_once(tmp_path):
         ("(float[2] x) => (float[2] y) { y = Add(x, a) a = Neg(y) }", "cycle"),
         ("(float[2] x) => (float[2] y) { y = Add(x, ghost) }", "reads 'ghost', which nothing produces"),
         ("(float[2] x) => (float[2] y) { z = Neg(x) }", "Nothing in the model produces its output 'y'"),
+        ("(uint64[4] x) => (uint64[] y) <int64[1] k = {2}> { y, i = TopK(x, k) }", "sorts uint64"),
         ("(string[2] x) => (string[2] y) { y = Identity(x) }", "input 'x' holds strings"),
         ("(seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }", "input 'x' isn't a tensor"),
         ("(float[2,3] x) => (float[] y) <int64[1] s = {5}> { y = Reshape(x, s) }", "can't make 5 of 2x3"),

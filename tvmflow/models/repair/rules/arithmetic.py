@@ -203,6 +203,8 @@ def cumulative_log_sum_exp(node: Node) -> Rewritten:
 
 @rule("TopK", note=None)
 def top_k(node: Node) -> Rewritten:
+    if node.x.dtype == np.uint64:
+        raise Refusal("sorts uint64 values, which TVM can't. Cast them to int64 first.")
     if node["sorted"]:
         return None
     return node.builder.apply_all("TopK", 2, *node.tensors, **{**node.attributes, "sorted": 1})
