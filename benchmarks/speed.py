@@ -109,10 +109,9 @@ def benchmark(model, options, folder):
         print(f"{spread(rounds.speedup('reused', over='tuned'))} of the tuned speed")
     if options.stock and model == "yolov11n":
         seconds = settings_from({"model": model, "time": options.stock}).time
-        workloads = [task.task.variant("direct").workloads[0] for task in tuned.convolutions()]
-        theirs = in_fresh_process(stock_trials, workloads, environment, seconds)
-        ours = tuned.convolution_trials_a_minute()
-        print(f"  valid trials a minute: {ours:.0f}, stock MetaSchedule {theirs:.0f}", flush=True)
+        print(f"  valid trials a minute: {tuned.convolution_trials_a_minute():.0f}", end="", flush=True)
+        theirs = in_fresh_process(stock_trials, tuned.folder.model, environment, seconds)
+        print(f", stock MetaSchedule {theirs:.0f}", flush=True)
     return {label: quartiles[1] for label, quartiles in ratios.items()}
 
 

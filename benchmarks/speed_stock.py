@@ -1,4 +1,4 @@
-"""For speed.py: how many valid trials a minute TVM's own `tune_tir` makes on the same kernels."""
+"""For speed.py: how many valid trials a minute TVM's own `tune_tir` makes on a model's convolutions."""
 
 import logging
 import tempfile
@@ -6,6 +6,10 @@ import time
 
 from tvm.s_tir import meta_schedule as ms
 
+from tvmflow import models
+from tvmflow.domain.jobs import ExtractTasks
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.native.dispatch import handle
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import decode
 
@@ -13,10 +17,18 @@ TRIALS_A_KERNEL = 64
 FAILED_SECONDS = 1e9
 
 
-def stock_trials(workloads, environment, seconds):
+def stock_convolutions(model_folder, environment):
+    """As TVM's own pipeline writes them."""
+    files, graph = models.saved_files(model_folder), GraphPlan(pipeline="stock")
+    tasks = handle(ExtractTasks(model=files, graph=graph, environment=environment)).tasks
+    return [task.variants[0].workloads[0] for task in tasks if "conv2d" in task.operators]
+
+
+def stock_trials(model_folder, environment, seconds):
     """Tune one kernel after another, a batch each, until the time is up. Its slow import isn't counted."""
     import tvm.s_tir.tensor_intrin  # noqa: F401
 
+    workloads = stock_convolutions(model_folder, environment)
     logging.disable(logging.INFO)
     start, valid = time.perf_counter(), 0
     # The default time-out loses whole batches while the builder's workers start.

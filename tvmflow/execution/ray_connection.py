@@ -36,7 +36,8 @@ def connected() -> Iterator[None]:
     except Exception as error:
         ray.shutdown()
         cause = str(error).partition(". ")[0].strip().rstrip(".") or type(error).__name__
-        raise MachineError(f"No Ray cluster could be joined: {cause}. {ADVICE}") from error
+        token = "Copy the head's ~/.ray/auth_token to this machine. " if "token" in cause.lower() else ""
+        raise MachineError(f"No Ray cluster could be joined: {cause}. {token}{ADVICE}") from error
     # Whatever `log_to_driver` says, Ray prints a lost node's log on stdout, where --json has its summary.
     ray_worker._worker_logs_enabled = False
     try:

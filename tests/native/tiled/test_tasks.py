@@ -8,6 +8,7 @@ from tests.native.tiled import graphs
 from tests.native.tiled.checking import AVX2, AVX512, NEON, assert_agrees, saved
 from tests.support import workers
 from tvmflow.domain.plan import GraphPlan
+from tvmflow.native.graph.kernel_facts import steps_of
 from tvmflow.native.graph.tiled.toom_cook import scheme
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.tiles import Tile, rank_tiles
@@ -41,6 +42,12 @@ def test_slices_concats_and_activations_get_no_kernel_of_their_own(tmp_path):
     assert tasks[-1].operators == ("copy",)
     assert {name for task in tasks for name in task.nodes} == {node.name for node in model.graph.node}
     assert tasks[0].flop == 2 * 16 * 16 * 32 * 16 * 9
+
+
+def test_a_kernels_steps_are_counted_through_an_approximated_activation(tmp_path):
+    function = decode(tasks_of(block(0), tmp_path, AVX2)[0].variant("direct").workloads[0])["main"]
+    products = 16 * 16 * 32 * 16 * 9
+    assert products < steps_of(function) < 2 * products
 
 
 def test_keys_are_readable_and_ignore_weights_layout_and_target(tmp_path):

@@ -15,13 +15,13 @@ from tvmflow.domain.jobs import Build, Built
 from tvmflow.native.compiler import linker, objects
 from tvmflow.native.compiler.given import check_given
 from tvmflow.native.compiler.limits import build_for_gpu
-from tvmflow.native.graph.kernel_facts import flop_of
+from tvmflow.native.graph.kernel_facts import steps_of
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
 from tvmflow.native.workload import decode, replay, trace_json
 
-MOST_UNOPTIMISED_FLOP = 20_000_000
+MOST_UNOPTIMISED_STEPS = 5_000_000
 
 
 def build_kernel(job: Build) -> Built:
@@ -78,5 +78,5 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
 
 def _cheapest(target: Target, module: tvm.IRModule) -> Target:
     """A reference runs once, so optimising it pays only when it has much to compute."""
-    is_light = (flop_of(module["main"]) or 0) < MOST_UNOPTIMISED_FLOP
+    is_light = steps_of(module["main"]) < MOST_UNOPTIMISED_STEPS
     return Target(json.loads(str(target)) | {"opt-level": 0 if is_light else 1})

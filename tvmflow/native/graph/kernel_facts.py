@@ -3,6 +3,7 @@
 import math
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 
@@ -17,9 +18,22 @@ def is_static(func: tirx.PrimFunc) -> bool:
 def flop_of(func: tirx.PrimFunc) -> int | None:
     try:
         flop = s_tir.analysis.estimate_tir_flops(tvm.IRModule({"main": func}))
-    except Exception:  # It counts only loops whose extents it can work out.
+    except Exception:  # It can't count loops of unknown extent, or a formula that names its values.
         return None
     return int(flop) if flop > 0 else None
+
+
+def steps_of(func: tirx.PrimFunc) -> int:
+    """Return how often its blocks run, whatever they compute. An axis of unknown extent counts once."""
+    blocks: list[s_tir.SBlock] = []
+    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
+    return sum(
+        math.prod(
+            int(axis.dom.extent) for axis in block.iter_vars if isinstance(axis.dom.extent, tirx.IntImm)
+        )
+        for block in blocks
+        if block.iter_vars
+    )
 
 
 def bytes_of(param: tirx.Var) -> int:
