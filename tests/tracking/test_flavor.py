@@ -44,7 +44,7 @@ def test_flavors_signature_and_requirements(saved, model):
         ("shift", (-1, 1)),
     ]
     pinned = dict(line.split("==") for line in (saved / "requirements.txt").read_text().split())
-    assert pinned.keys() == {"mlflow", "apache-tvm", "apache-tvm-ffi", "numpy"}
+    assert pinned.keys() == {"mlflow", "apache-tvm", "apache-tvm-ffi", "numpy", "ml_dtypes"}
     assert flavor.read_provenance(saved).library.sha256 == model.metadata.flavors["tvm"]["sha256"]
 
 

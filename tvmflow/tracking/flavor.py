@@ -111,7 +111,7 @@ def runtime_requirements(manifest: Manifest) -> list[str]:
     return [
         f"apache-tvm=={manifest.tvm_version}",
         f"apache-tvm-ffi=={manifest.ffi_version}",
-        f"numpy=={metadata.version('numpy')}",
+        *(f"{name}=={metadata.version(name)}" for name in ("numpy", "ml_dtypes")),
         *(cuda_toolkit.REQUIREMENTS if manifest.kind == "cuda" else ()),
     ]
 
