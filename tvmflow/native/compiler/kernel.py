@@ -15,6 +15,7 @@ from tvmflow.domain.jobs import Build, Built
 from tvmflow.native.compiler import linker, objects
 from tvmflow.native.compiler.given import check_given
 from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.compiler.vectoriser import build_for_cpu
 from tvmflow.native.graph.kernel_facts import steps_of
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.fallback import fallback_schedule
@@ -55,10 +56,10 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
     environment = job.environment
     name = objects.symbol(job.workload.hash, trace, environment)
     if job.candidate is None:
-        built = tvm.tirx.build(module, _cheapest(host_target(environment), module))
+        built = build_for_cpu(module, _cheapest(host_target(environment), module))
     elif environment.kind == "llvm":
         # A library's only function also answers to `main`.
-        built = tvm.tirx.build(objects.renamed(module["main"], name), tvm_target(environment))
+        built = build_for_cpu(objects.renamed(module["main"], name), tvm_target(environment))
     else:
         built = build_for_gpu(module, tvm_target(environment))
 

@@ -15,6 +15,7 @@ from tvmflow.domain.outcome import Library
 from tvmflow.files import write_atomically
 from tvmflow.native.compiler import linker, objects, weights
 from tvmflow.native.compiler.limits import build_for_gpu, uses_tensor_cores
+from tvmflow.native.compiler.vectoriser import build_for_cpu, wraps_around
 from tvmflow.native.graph.calls import called_kernels, kernels
 from tvmflow.native.graph.kernel_facts import is_static
 from tvmflow.native.graph.lowered import Lowered
@@ -128,11 +129,13 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
     for name, symbol in code.symbols.items():
         module[name] = relax.ExternFunc(symbol)
     executable = relax.build(_with_host_code(module), host_target(environment), relax_pipeline=None).mod
-    # Kernels for tensor cores are built with another setting, and each kernel must be built as it was timed.
+    build, is_special = (
+        (build_for_cpu, wraps_around) if environment.kind == "llvm" else (build_for_gpu, uses_tensor_cores)
+    )
+    # Some kernels are built with another setting, and each kernel must be built as it was timed.
     groups: dict[bool, dict[str, tirx.PrimFunc]] = {}
     for name, func in code.scheduled.items():
-        groups.setdefault(uses_tensor_cores(func), {})[name] = func.with_attr("global_symbol", name)
-    build = tvm.tirx.build if environment.kind == "llvm" else build_for_gpu
+        groups.setdefault(is_special(func), {})[name] = func.with_attr("global_symbol", name)
     for group in groups.values():
         executable.import_module(build(tvm.IRModule(group), target))
     return executable

@@ -31,10 +31,14 @@ def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
 def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     import tvm
 
+    from tvmflow.native.compiler.vectoriser import safe_target
     from tvmflow.native.graph.sources import import_model
     from tvmflow.native.target import target_that_runs_here
 
-    executable = tvm.compile(import_model(model).module, target_that_runs_here(environment))
+    module, target = import_model(model).module, target_that_runs_here(environment)
+    with target:
+        with_kernels = tvm.relax.transform.LegalizeOps()(module)
+    executable = tvm.compile(module, safe_target(with_kernels, target))
     main = tvm.runtime.vm.VirtualMachine(executable, tvm.cpu())["main"]
     return lambda arrays: [tensor.numpy() for tensor in flatten(main(*map(tvm.runtime.tensor, arrays)))]
 
