@@ -10,6 +10,7 @@ import mlflow
 
 from tvmflow.errors import MachineError, TvmflowError
 from tvmflow.journal.folder import RunFolder
+from tvmflow.tracking.heap import release_freed_memory
 from tvmflow.tracking.projection import Projection
 from tvmflow.tracking.store import reaching_store
 
@@ -93,6 +94,7 @@ class Projector:
             self._project(upload=upload, complete=False)
             earned_rest = (self.cpu_seconds - before) / CPU_SHARE
             if upload:
+                release_freed_memory()
                 next_upload = time.monotonic() + max(UPLOAD_SECONDS, earned_rest)
             pause = min(max(PUSH_SECONDS, 0 if upload else earned_rest), 3 * PUSH_SECONDS)
 
