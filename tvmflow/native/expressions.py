@@ -1,7 +1,7 @@
 """Small tools for TVM's scalar expressions."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tvm
 import tvm_ffi
@@ -23,10 +23,14 @@ def is_tensor_load(expr: tirx.Expr) -> bool:
     return isinstance(expr, tvm.ir.Call) and getattr(expr.op, "name", "") == "te.tensor_load"
 
 
+def nodes_in(root: object, *kinds: type) -> list[Any]:
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(root, (kinds, nodes.append))
+    return nodes
+
+
 def calls_in(root: tvm_ffi.Object) -> list[tvm.ir.Call]:
-    calls: list[tvm.ir.Call] = []
-    tvm_ffi.structural_walk(root, (tvm.ir.Call, calls.append))
-    return calls
+    return nodes_in(root, tvm.ir.Call)
 
 
 def tensor_loads_in(root: tvm_ffi.Object) -> list[tvm.ir.Call]:
@@ -34,15 +38,11 @@ def tensor_loads_in(root: tvm_ffi.Object) -> list[tvm.ir.Call]:
 
 
 def loads_in(root: tvm_ffi.Object) -> list[tvm.ir.TensorLoad]:
-    loads: list[tvm.ir.TensorLoad] = []
-    tvm_ffi.structural_walk(root, (tvm.ir.TensorLoad, loads.append))
-    return loads
+    return nodes_in(root, tvm.ir.TensorLoad)
 
 
 def variables_in(root: tvm_ffi.Object) -> set[tirx.Var]:
-    variables: set[tirx.Var] = set()
-    tvm_ffi.structural_walk(root, (tirx.Var, variables.add))
-    return variables
+    return set(nodes_in(root, tirx.Var))
 
 
 def substitute(expr: tirx.Expr, values: Mapping[tirx.Var, tirx.Expr]) -> tirx.Expr:

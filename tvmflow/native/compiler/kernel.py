@@ -1,6 +1,5 @@
 """From one candidate to a library whose entry is `main`."""
 
-import json
 import time
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from tvmflow.native.graph.kernel_facts import steps_of
 from tvmflow.native.schedule.construct import construct
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
+from tvmflow.native.target_text import to_config
 from tvmflow.native.workload import decode, replay, trace_json
 
 MOST_UNOPTIMISED_STEPS = 5_000_000
@@ -80,4 +80,4 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
 def _cheapest(target: Target, module: tvm.IRModule) -> Target:
     """A reference runs once, so optimising it pays only when it has much to compute."""
     is_light = steps_of(module["main"]) < MOST_UNOPTIMISED_STEPS
-    return Target(json.loads(str(target)) | {"opt-level": 0 if is_light else 1})
+    return Target(to_config(target) | {"opt-level": 0 if is_light else 1})

@@ -3,14 +3,12 @@
 LLVM 22 can read `x[j % 3, i % 4]` as `x[j % 3, i]`. Vectors that a schedule asks for don't depend on it.
 """
 
-import json
-
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from tvmflow.native.expressions import substitute, variables_in
+from tvmflow.native.expressions import nodes_in, substitute, variables_in
+from tvmflow.native.target_text import to_config
 
 NO_LOOP_VECTORISER = "-vectorize-loops:bool=0"
 REMAINDERS = (tirx.FloorMod, tirx.Mod)
@@ -24,31 +22,25 @@ def build_for_cpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
 def safe_target(module: tvm.IRModule, target: Target) -> Target:
     if not any(isinstance(func, tirx.PrimFunc) and wraps_around(func) for func in module.functions.values()):
         return target
-    config = json.loads(str(target))
+    config = to_config(target)
     return Target(config | {"cl-opt": [*config.get("cl-opt", ()), NO_LOOP_VECTORISER]})
 
 
 def wraps_around(func: tirx.PrimFunc) -> bool:
     """Say whether a loop goes over the same elements again and again, by way of a remainder."""
-    if not _found(func.body, REMAINDERS):
+    if not nodes_in(func.body, *REMAINDERS):
         return False
     # A fused loop's remainders are in what its block's axes are bound to.
     bound = {
         axis.var: value
-        for realize in _found(func.body, (s_tir.SBlockRealize,))
+        for realize in nodes_in(func.body, s_tir.SBlockRealize)
         for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True)
     }
-    accesses = _found(func.body, (tvm.ir.TensorLoad, tirx.BufferStore))
+    accesses = nodes_in(func.body, tvm.ir.TensorLoad, tirx.BufferStore)
     return any(_cycles([substitute(index, bound) for index in access.indices]) for access in accesses)
 
 
 def _cycles(indices: list[tirx.Expr]) -> bool:
     """With its quotient beside it, as in a reshape, a remainder doesn't look like a plain stride to LLVM."""
-    divided = {variable for quotient in _found(indices, QUOTIENTS) for variable in variables_in(quotient)}
-    return any(variables_in(remainder) - divided for remainder in _found(indices, REMAINDERS))
-
-
-def _found(root: object, kinds: tuple[type, ...]) -> list[tvm_ffi.Object]:
-    nodes: list[tvm_ffi.Object] = []
-    tvm_ffi.structural_walk(root, (kinds, nodes.append))
-    return nodes
+    divided = {variable for quotient in nodes_in(indices, *QUOTIENTS) for variable in variables_in(quotient)}
+    return any(variables_in(remainder) - divided for remainder in nodes_in(indices, *REMAINDERS))

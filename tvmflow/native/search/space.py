@@ -1,6 +1,5 @@
 """MetaSchedule's stock space for a workload, as a plan adjusts it."""
 
-import json
 import logging
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from tvmflow.errors import InputError, did_you_mean
 from tvmflow.native.intrinsics import import_intrinsics
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
+from tvmflow.native.target_text import to_config
 
 INTRINSIC_INPUTS = {"llvm": {"int8", "uint8"}, "cuda": {"float16", "int8", "uint8"}}
 """The types that the stock rules with tensor intrinsics apply to."""
@@ -53,7 +53,7 @@ def _limited(target: Target, plan: Plan) -> Target:
     if plan.max_threads_per_block is None or "max_threads_per_block" not in target.attrs:
         return target
     most = min(plan.max_threads_per_block, int(target.attrs["max_threads_per_block"]))
-    return Target(json.loads(str(target)) | {"max_threads_per_block": most, "max_num_threads": most})
+    return Target(to_config(target) | {"max_threads_per_block": most, "max_num_threads": most})
 
 
 def _stock(
