@@ -34,9 +34,9 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader
 from tvmflow.journal.folder import RunFolder
 from tvmflow.tuner import tune_model
-from tvmflow.workflows.devices import with_devices
-from tvmflow.workflows.faults import result_of
-from tvmflow.workflows.run_start import start_event
+from tvmflow.workflows.steps.devices import with_devices
+from tvmflow.workflows.steps.faults import result_of
+from tvmflow.workflows.steps.run_start import start_event
 
 HOST = "127.0.0.1"
 SAMPLED_TASKS = 10
@@ -115,12 +115,12 @@ class Simulation:
 
     def tune(self, builders, seconds):
         """Return the entries of the run's journal."""
-        from tvmflow.tracking import store
+        from tvmflow.tracking import opening
         from tvmflow.tracking.projector import Projector
 
         options = {"time": seconds, "measure": f"rpc://{HOST}:1/replayed", "layout": "channels_last"}
         settings = settings_from({"model": "net", **options})
-        run_id = store.open_run(settings, self.info, self.environment)
+        run_id = opening.open_run(settings, self.info, self.environment)
         folder = RunFolder.of(run_id)
         sleepers = {"handler": f"{replay.__name__}:handle", "preload": [replay.__name__]}
         pools = LocalExecutor(builders, **sleepers), LocalExecutor(MOST_DEVICES, **sleepers)

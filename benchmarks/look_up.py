@@ -25,7 +25,7 @@ from tests.support.postgres import postgres
 from tests.support.server import Server
 from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
 from tvmflow.journal.folder import RunFolder
-from tvmflow.tracking import reuse, store
+from tvmflow.tracking import opening, reuse
 from tvmflow.tracking.projection import Projection
 
 MAX_SECONDS = 2.0
@@ -51,7 +51,7 @@ def empty_store(kind: str) -> Iterator[str]:
 
 
 def track(run: SyntheticRun) -> str:
-    run_id = store.open_run(run.settings, run.model, run.environment)
+    run_id = opening.open_run(run.settings, run.model, run.environment)
     folder, client = RunFolder.of(run_id), mlflow.MlflowClient()
     run.write(folder.journal, run_id)
     projection = Projection(run_id, folder, owns_run=True, on_progress=lambda: None)

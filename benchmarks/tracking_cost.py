@@ -29,7 +29,7 @@ def share_of_a_run(model: str, budget: str) -> float:
         projectors.append(Projector(*arguments))
         return projectors[-1]
 
-    with mock.patch("tvmflow.workflows.session.Projector", watched):
+    with mock.patch("tvmflow.workflows.steps.session.Projector", watched):
         started = time.perf_counter()
         summary = tvmflow.tune(model, time=budget, reuse=False)
         seconds = time.perf_counter() - started

@@ -18,7 +18,7 @@ import mlflow
 
 from tests.support.synthetic_run import SyntheticRun
 from tvmflow.journal.folder import RunFolder
-from tvmflow.tracking import store
+from tvmflow.tracking import opening
 
 MAX_SECONDS = 60
 MAX_GIGABYTES = 1.5
@@ -51,7 +51,7 @@ def measure(run: SyntheticRun, folder: Path) -> tuple[list[Cost], float]:
     """Return the cost of each command, and the report's size in MB."""
     ids = []
     for each in (run, replace(run, seed=1)):
-        ids.append(store.open_run(each.settings, each.model, each.environment))
+        ids.append(opening.open_run(each.settings, each.model, each.environment))
         each.write(RunFolder.of(ids[-1]).journal, ids[-1])
     report = folder / "report.html"
     costs = [

@@ -20,10 +20,10 @@ def parse(graph, opset=17, ir_version=10, **weights):
     return model
 
 
-def load(model, folder, **settings):
+def load(model, folder, on_gpu=False, **settings):
     path = folder / "model.onnx"
     onnx.save(model, path)
-    return models.load(Settings(model=str(path), **settings))
+    return models.load(Settings(model=str(path), **settings), lambda: on_gpu)
 
 
 def run(model, inputs):

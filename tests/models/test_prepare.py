@@ -66,10 +66,10 @@ def test_running_totals_take_few_steps(tmp_path):
     assert operators(loaded.prepared).count("Exp") == 7
 
 
-@pytest.mark.parametrize(("target", "casts"), [("native", 2), ("nvidia/jetson-orin-nano", 0)])
-def test_float16_is_widened_once_and_only_for_cpus(tmp_path, target, casts):
+@pytest.mark.parametrize(("on_gpu", "casts"), [(False, 2), (True, 0)])
+def test_float16_is_widened_once_and_only_for_cpus(tmp_path, on_gpu, casts):
     graph = "(float16[4,4] x) => (float16[4,4] y) { a = MatMul(x, x) b = Relu(a) y = Softmax(b) }"
-    loaded = load(parse(graph), tmp_path, target=target)
+    loaded = load(parse(graph), tmp_path, on_gpu)
     assert operators(loaded.prepared).count("Cast") == casts
     assert loaded.info.outputs[0].dtype == "float16"
 

@@ -32,7 +32,7 @@ def convolution(folder, precision, channels=5, size=7):
     x = graph.node("Conv", x, graph.weight(2 * channels, channels, 3, 3, fan_in=45), pads=[1] * 4)
     onnx.save(graph.model(graph.node("Relu", x)), folder / "net.onnx")
     settings = Settings(model=str(folder / "net.onnx"), target=ORIN, precision=precision)
-    tasks = workers.extract(models.load(settings).save(folder / "saved"), ORIN).tasks
+    tasks = workers.extract(models.load(settings, on_gpu=lambda: True).save(folder / "saved"), ORIN).tasks
     (task,) = (task for task in tasks if "conv2d" in task.operators)
     return task.variants[0].workloads[0]
 

@@ -11,7 +11,7 @@ from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import Compiled
 from tvmflow.domain.plan import GraphPlan, Plan
 from tvmflow.native.dispatch import handle
-from tvmflow.native.measure.model import open_model
+from tvmflow.native.measure.libraries import open_model
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from tests.support.synthetic_run import write_journal
 from tvmflow.journal import events
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report.history import History
-from tvmflow.tracking import store
+from tvmflow.tracking import opening
 from tvmflow.tracking.projector import Projector
 
 HOSTILE = ("</script><b>", "=1+1", "../x")
@@ -32,7 +32,7 @@ def own_store(template, folder):
 
 
 def open_run(run, **options):
-    return store.open_run(run.settings, run.model, run.environment, **options)
+    return opening.open_run(run.settings, run.model, run.environment, **options)
 
 
 def project(run_id, happenings=None, **options):

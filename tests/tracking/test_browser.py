@@ -11,7 +11,7 @@ from tests.support.tracked import HOSTILE, history_of, track, with_hostile_names
 from tvmflow.report.comparison import RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.run_page import run_page
-from tvmflow.tracking.store import run_link
+from tvmflow.tracking.links import run_link
 
 pytestmark = pytest.mark.scenario
 

@@ -26,7 +26,7 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal, read_state
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report import text
-from tvmflow.tracking import projector, store, tags
+from tvmflow.tracking import opening, projector, tags
 from tvmflow.tracking.projector import Projector
 
 RUN = SyntheticRun(tasks=5, trials=60)
@@ -228,7 +228,7 @@ def test_credentials_reach_no_part_of_a_run(client):
     secret = "rpc://alice:hunter2@127.0.0.1:9190/board?token=hunter2"
     run = SyntheticRun(tasks=1, trials=0)
     settings = run.settings.model_copy(update={"measure": secret})
-    run_id = store.open_run(settings, run.model, run.environment)
+    run_id = opening.open_run(settings, run.model, run.environment)
     story = list(run.story(run_id))
     story[0] = story[0].model_copy(update={"settings": settings.model_dump(mode="json")})
     with Journal(RunFolder.of(run_id).journal) as journal:

@@ -6,7 +6,7 @@ import pytest
 from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import HOSTILE, open_run, own_store
 from tvmflow.errors import InputError, MachineError
-from tvmflow.tracking import store, tags
+from tvmflow.tracking import links, opening, store, tags
 
 RUN = SyntheticRun()
 
@@ -18,7 +18,7 @@ def client(store_template, tmp_path_factory):
 
 
 def open_with(**changes):
-    return store.open_run(RUN.settings.model_copy(update=changes), RUN.model, RUN.environment)
+    return opening.open_run(RUN.settings.model_copy(update=changes), RUN.model, RUN.environment)
 
 
 def launch(client, monkeypatch, **options):
@@ -31,11 +31,13 @@ def test_a_run_is_named_for_its_model_and_target(client):
     run_id = open_with(space="stock", experiment="boards")
     info = client.get_run(run_id).info
     assert info.run_name == f"synthetic-cpu-stock-{run_id[:6]}"
-    assert client.get_experiment(info.experiment_id).tags[store.EXPERIMENT_KIND] == "custom_model_development"
-    assert store.run_link(run_id).endswith(
+    assert (
+        client.get_experiment(info.experiment_id).tags[opening.EXPERIMENT_KIND] == "custom_model_development"
+    )
+    assert links.run_link(run_id).endswith(
         f"/{info.experiment_id}/runs/{run_id}?workflowType=machine_learning"
     )
-    assert store.viewer_command().startswith("mlflow ui --backend-store-uri sqlite:///")
+    assert links.viewer_command().startswith("mlflow ui --backend-store-uri sqlite:///")
 
 
 @pytest.mark.parametrize("name", HOSTILE)
@@ -81,7 +83,7 @@ def test_an_unknown_launched_run_and_a_deleted_experiment_are_bad_input(client, 
 
 def test_bad_input_ends_the_launchers_run(client):
     run_id = client.create_run("0").info.run_id
-    store.fail_run(run_id, "There is no file <x>.")
+    opening.fail_run(run_id, "There is no file <x>.")
     run = client.get_run(run_id)
     assert (run.info.status, "no file &#60;x" in run.data.tags[tags.DESCRIPTION]) == ("FAILED", True)
 
@@ -95,4 +97,4 @@ def test_a_server_that_is_down_is_named_without_its_credentials(client, monkeypa
         with pytest.raises(MachineError, match=address) as raised:
             store.check_store()
         assert "hunter2" not in str(raised.value) and raised.value.__cause__ is None
-        assert store.run_link("0" * 32).startswith(f"http://{address}/#/")
+        assert links.run_link("0" * 32).startswith(f"http://{address}/#/")

@@ -16,7 +16,7 @@ from tvmflow.errors import MachineError
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.journal.summary import summarise
 from tvmflow.native.dispatch import handle
-from tvmflow.tuner import exit_status, problem
+from tvmflow.tuner import problem
 
 SPLIT_AND_RELU = """
 head (float[1,32,4,4] x, float[8] y) => (float[1,2,4,16] q, float[1,2,4,16] k, float[1,2,8,16] v, float[8] z)
@@ -81,7 +81,7 @@ def test_crashes_hangs_and_wrong_values_are_each_diagnosed_and_cured(tmp_path):
     assert evidence["crashes_in_the_model"]["kernel"].startswith("kernel_")
     assert "The kernel gave up." in evidence["returns_an_error"]["error"]
     assert state.verification.passed and state.library.kernels_with_record == len(tasks)
-    assert exit_status(state, settings_of()) == 0
+    assert problem(state, settings_of()) is None
 
 
 @pytest.mark.parametrize("resolve", [True, False])
@@ -98,7 +98,7 @@ def test_a_task_with_no_valid_candidate_shows_the_hidden_error(tmp_path, resolve
         assert story(split.attempts) == ["no_valid_candidate", "stop_inlining_into_producers"]
         assert split.status == "resolved" and state.library.kernels_with_record == state.library.kernels
     else:
-        assert split.status == "unresolved" and exit_status(state, settings_of()) == 1
+        assert split.status == "unresolved" and problem(state, settings_of())
         assert failure.evidence["hidden error"].split(": ", 1)[1][-40:] in reproduce(failure, tmp_path)
 
 

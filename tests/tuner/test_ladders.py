@@ -16,7 +16,7 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.journal import events
 from tvmflow.journal.records import best_records
 from tvmflow.journal.summary import cures, summarise
-from tvmflow.tuner import exit_status, problem
+from tvmflow.tuner import problem
 
 ERROR = Fault(ending="exception", message="Check failed.", error_type="InternalError")
 SEGFAULT = Fault(ending="crash", message="It died.", signal="SIGSEGV")
@@ -63,8 +63,8 @@ def test_a_fallback_passes_unless_strict(tmp_path):
     state = machine_where(lambda job: builds_bad(job, Origin.CONSTRUCTED, Origin.SEARCH)).tune(tmp_path)
 
     assert state.tasks["bad"].status == "fallback" and state.verification.passed
-    assert exit_status(state, settings_of()) == 0
-    assert exit_status(state, settings_of(strict=True)) == 1
+    assert problem(state, settings_of()) is None
+    assert "--strict allows no fallback" in problem(state, settings_of(strict=True))
     assert cures(state) == {}
 
 
@@ -125,7 +125,7 @@ def test_a_broken_machine_stops_the_run_and_it_resumes_once_mended(tmp_path):
 
     machine.interfere = lambda job: None
     state = machine.tune(tmp_path, trials=10)
-    assert (state.valid_trials, state.failed_trials, exit_status(state, settings_of())) == (10, 0, 0)
+    assert (state.valid_trials, state.failed_trials, problem(state, settings_of())) == (10, 0, None)
 
 
 @pytest.mark.parametrize("stage", [jobs.ExtractTasks, jobs.Compile])
@@ -140,7 +140,7 @@ def test_a_failed_graph_stage_gives_way_to_a_simpler_one(tmp_path, stage):
         "graph_stage",
         "use_stock_pipeline",
     ]
-    assert (summarise(state).tasks.ok, state.trials, exit_status(state, settings_of())) == (2, 4, 0)
+    assert (summarise(state).tasks.ok, state.trials, problem(state, settings_of())) == (2, 4, None)
 
     again = machine_where(in_tiled).tune(tmp_path / "second", trials=4, cures=cures(state))
     assert story(again.graph_attempts) == ["graph_stage", "use_stock_pipeline"]
@@ -160,7 +160,7 @@ def test_a_layout_that_fails_costs_only_its_own_try(tmp_path):
     state = machine.tune(tmp_path, layout="auto", trials=4)
 
     assert story(state.graph_attempts) == ["graph_stage", "keep_last_model"]
-    assert (state.graph.layout, state.trials, exit_status(state, settings_of())) == ("channels_last", 4, 0)
+    assert (state.graph.layout, state.trials, problem(state, settings_of())) == ("channels_last", 4, None)
 
 
 def test_a_wrong_import_is_named_before_any_trial(tmp_path):
@@ -206,7 +206,7 @@ def test_a_searched_kernel_that_crashes_in_the_model_costs_only_its_own_gain(tmp
 
 def test_a_model_that_crashes_whenever_it_is_timed_is_not_verified(tmp_path):
     state = machine_where(lambda job: isinstance(job, TimeModel), SEGFAULT).tune(tmp_path, trials=0)
-    assert not state.verification.passed and exit_status(state, settings_of()) == 1
+    assert not state.verification.passed and problem(state, settings_of())
 
 
 def test_files_that_can_never_be_deleted_cost_nothing(tmp_path, monkeypatch):

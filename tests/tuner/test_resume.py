@@ -12,7 +12,7 @@ from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import Fault
 from tvmflow.journal import events
 from tvmflow.journal.records import best_records
-from tvmflow.tuner import exit_status
+from tvmflow.tuner import problem
 
 
 class Killed(BaseException):
@@ -61,7 +61,7 @@ def test_a_kill_after_any_entry_loses_and_repeats_nothing(tmp_path):
             "channels_first",
             "resolved",
         )
-        assert exit_status(state, settings_of()) == 0
+        assert problem(state, settings_of()) is None
         assert state.timing.seconds == machine.model_seconds(root / "compiled")
         assert state.timing.seconds == sum(machine.true_seconds(each.trace) for each in best_records(state))
 

@@ -15,7 +15,7 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.native.dispatch import handle
-from tvmflow.workflows.release import release
+from tvmflow.workflows.steps.release import release
 
 INPUTS = {"x": np.ones((2, 3), "float32"), "shift": np.zeros((2, 1), "float32")}
 

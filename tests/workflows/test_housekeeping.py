@@ -6,7 +6,7 @@ import pytest
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, home
-from tvmflow.workflows.housekeeping import KEEP_SECONDS, tidy
+from tvmflow.workflows.steps.housekeeping import KEEP_SECONDS, tidy
 
 
 @pytest.fixture(autouse=True)

@@ -15,9 +15,9 @@ from tvmflow.runtime import host
 from tvmflow.tracking import registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.workflows.export import export
-from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.promote import promote
 from tvmflow.workflows.rebuild import rebuild
+from tvmflow.workflows.steps.observer import Observer
 from tvmflow.workflows.verify import verify
 
 pytestmark = pytest.mark.scenario

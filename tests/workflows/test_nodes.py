@@ -8,7 +8,7 @@ from tests.support.workers import environment_of
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import DescribeTarget, Finding, Probe
 from tvmflow.native.dispatch import handle
-from tvmflow.workflows.nodes import examine
+from tvmflow.workflows.steps.nodes import examine
 
 NO_GPU = Fault(ending="exception", message="No cuda device was found. Check its driver.", exit_status=2)
 

@@ -3,7 +3,7 @@
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import text, verdict
-from tvmflow.tracking import store
+from tvmflow.tracking import links
 
 MOST_FAILURES = 5
 
@@ -19,8 +19,8 @@ def ending_lines(state: RunState) -> list[str]:
     lines += [f"Note: {notice}" for notice in summary.notices]
     if situation := verdict.situation(state):
         lines.append(situation)
-    lines += ["", f"Run:   {store.run_link(summary.run_id)}"]
-    if viewer := store.viewer_command():
+    lines += ["", f"Run:   {links.run_link(summary.run_id)}"]
+    if viewer := links.viewer_command():
         lines.append(f"       after: {viewer}")
     if load := verdict.load_line(state):
         lines.append(f"Load:  {load}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tvmflow.cli.shared_options import Json, as_for_tune
+from tvmflow.cli.tables import print_table
 from tvmflow.cli.watching import watch
 from tvmflow.config.options import parse_options
 
@@ -42,19 +43,23 @@ def models(
     if not rows:
         typer.echo("No compiled model is registered. `tvmflow tune MODEL` makes one.")
         return
-    table = [["NAME", "VERSION", "ALIASES", "TARGET", "LATENCY", "STATE", "WEIGHTS", "RUNS HERE"]]
-    for row in rows:
-        shown = row | {
-            "aliases": ",".join(row["aliases"]) or "-",
-            "latency_ms": text.milliseconds(row["latency_ms"]),
-            "weights": f"{row['weights']} {row['model_sha256'][:8]}",
-            "runs_here": "yes" if row["runs_here"] else "no",
-        }
-        keys = ("name", "version", "aliases", "target", "latency_ms", "state", "weights", "runs_here")
-        table.append(["".join(c if c.isprintable() else "?" for c in str(shown[key])) for key in keys])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    header = ["Name", "Version", "Aliases", "Target", "Latency", "State", "Weights", "Runs here"]
+    print_table(text.TextTable(header, [_cells(row) for row in rows]))
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    from tvmflow.report import text
+
+    return [
+        row["name"],
+        str(row["version"]),
+        ",".join(row["aliases"]) or "-",
+        row["target"],
+        text.milliseconds(row["latency_ms"]),
+        row["state"],
+        f"{row['weights']} {row['model_sha256'][:8]}",
+        "yes" if row["runs_here"] else "no",
+    ]
 
 
 def _row(version: "Version") -> dict[str, Any]:

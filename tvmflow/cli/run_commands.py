@@ -111,7 +111,7 @@ def sweep(
     """Tune a grid of settings under one parent run, and compare them. The budgets are each run's."""
     from tvmflow.cli.progress import Progress
     from tvmflow.report.arms import arms_table
-    from tvmflow.tracking.store import run_link
+    from tvmflow.tracking.links import run_link
     from tvmflow.workflows.report import save_page
     from tvmflow.workflows.sweep import sweep
 

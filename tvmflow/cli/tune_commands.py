@@ -69,7 +69,7 @@ def launched(context: typer.Context) -> None:
         _tune(options, as_json, project)
     except TvmflowError as error:
         if run_id:
-            from tvmflow.tracking.store import fail_run
+            from tvmflow.tracking.opening import fail_run
 
             fail_run(run_id, str(error))
         raise

@@ -28,6 +28,10 @@ class Environment(Frozen):
     """The driver, clocks and power mode of an NVIDIA GPU when the run began, by name."""
 
     @property
+    def on_gpu(self) -> bool:
+        return self.kind != "llvm"
+
+    @property
     def key(self) -> str:
         """Equal for two environments exactly when one's timings hold for the other."""
         identity = (self.target, self.device, self.threads, self.tvm_version)

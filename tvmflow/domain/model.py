@@ -1,15 +1,18 @@
 """The model that a run tunes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tvmflow.domain.frozen import Frozen
 
 SEEDED_NOTICE = (
     "This model has seeded weights, not trained ones: its speed is real, its predictions mean nothing. "
-    "For a real model, pass your own export: -P model=your-export.onnx"
+    "For a real model, pass your own export: tvmflow tune your-export.onnx, or -P model=your-export.onnx"
 )
+
+Array = TypeVar("Array")
 
 
 class TensorSpec(Frozen):
@@ -49,3 +52,10 @@ class ModelFiles:
     def reference(self) -> Literal["onnxruntime", "unscheduled"]:
         """What its check tries first."""
         return "unscheduled" if self.function else "onnxruntime"
+
+
+def by_input_name(arrays: dict[str, Array], inputs: Sequence[str]) -> dict[str, Array]:
+    """Arrays that NumPy saved without names are taken in the inputs' order. Others keep their names."""
+    if list(arrays) == [f"arr_{index}" for index in range(len(inputs))] and not set(arrays) <= set(inputs):
+        return dict(zip(inputs, arrays.values(), strict=True))
+    return arrays

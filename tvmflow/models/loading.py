@@ -2,13 +2,13 @@
 
 import hashlib
 import math
-import re
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
 
 from tvmflow.config.settings import Settings
-from tvmflow.domain.model import SEEDED_NOTICE, ModelInfo
+from tvmflow.domain.model import SEEDED_NOTICE, ModelInfo, by_input_name
 from tvmflow.errors import InputError
 from tvmflow.models import zoo
 from tvmflow.models.arrays import read_arrays
@@ -20,26 +20,27 @@ from tvmflow.models.precision import round_products
 from tvmflow.models.protos import fed_inputs, tensor_spec
 from tvmflow.models.python_file import PYTHON_SOURCE, load_python
 from tvmflow.models.repair import prepare
-from tvmflow.models.samples import complete_samples, given_shapes, name_samples
+from tvmflow.models.samples import complete_samples, given_shapes
 from tvmflow.models.saved import LoadedModel, OnnxModel
 from tvmflow.models.source_model import fit_to_reference, split_sequences, tidy
 from tvmflow.models.sources import find_onnx
 
-GPU_TARGET = re.compile(r"cuda|nvidia|opencl|metal|vulkan|rocm|webgpu|gpu", re.IGNORECASE)
 
+def load(settings: Settings, on_gpu: Callable[[], bool] = lambda: False) -> LoadedModel:
+    """Raises InputError for whatever is wrong with the model, `--input` or `--data`.
 
-def load(settings: Settings) -> LoadedModel:
-    """Raises InputError for whatever is wrong with the model, `--input` or `--data`."""
+    Only a model with 16-bit floats asks `on_gpu`, so that others load while the target is being looked up.
+    """
     if match := PYTHON_SOURCE.fullmatch(settings.model):
         if settings.precision != "model":
             raise InputError(
                 "--precision converts ONNX models. In a Python file, give the tensors that type."
             )
         return load_python(Path(match["file"]).expanduser().absolute(), match["function"], settings)
-    return _load_onnx(find_onnx(settings.model), settings)
+    return _load_onnx(find_onnx(settings.model), settings, on_gpu)
 
 
-def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
+def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> OnnxModel:
     source = found.model
     seeded = zoo.is_seeded(source)
     notices = [SEEDED_NOTICE] if seeded else []
@@ -47,14 +48,15 @@ def _load_onnx(found: Found, settings: Settings) -> OnnxModel:
     check_node_count(len(source.graph.node))
     names = [value.name for value in fed_inputs(source.graph)]
     check_input_names(settings.input, names, "--input")
-    arrays = name_samples(read_arrays(Path(settings.data)), names) if settings.data else {}
+    arrays = by_input_name(read_arrays(Path(settings.data)), names) if settings.data else {}
+    check_input_names(arrays, names, "--data")
     notices += fix_input_shapes(source.graph, given_shapes(settings.input, arrays))
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
 
     notices += tidy(source)
     # On a GPU, 16-bit arithmetic is the reason for a 16-bit model.
-    repaired = prepare(source, widen_halves=not GPU_TARGET.search(settings.target))
+    repaired = prepare(source, keeps_halves=on_gpu)
     split_sequences(source.graph, repaired.sequences)
     prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
     uses = uses_of_inputs(source.graph, repaired.shapes)

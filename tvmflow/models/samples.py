@@ -8,17 +8,9 @@ import numpy as np
 from tvmflow.domain.model import TensorSpec
 from tvmflow.errors import InputError
 from tvmflow.models.arrays import Array, Arrays
-from tvmflow.models.input_shapes import Shape, check_input_names
+from tvmflow.models.input_shapes import Shape
 from tvmflow.models.input_uses import Use
 from tvmflow.models.limits import shape_text
-
-
-def name_samples(arrays: Arrays, inputs: Sequence[str]) -> Arrays:
-    """Check the arrays' names. Those that were saved without names are taken in the inputs' order."""
-    if list(arrays) == [f"arr_{index}" for index in range(len(inputs))] and not set(arrays) <= set(inputs):
-        return dict(zip(inputs, arrays.values(), strict=True))
-    check_input_names(arrays, inputs, "--data")
-    return arrays
 
 
 def given_shapes(shapes: Mapping[str, Shape], arrays: Arrays) -> dict[str, Shape]:

@@ -19,8 +19,8 @@ HANDLERS = {
     "Compile": "compiler.model:compile_model",
     "DescribeOutputs": "measure.outputs:describe_outputs",
     "FindDivergence": "measure.divergence:find_divergence",
-    "CheckModel": "measure.model:check_model",
-    "TimeModel": "measure.model:time_model",
+    "CheckModel": "measure.model_check:check_model",
+    "TimeModel": "measure.model_timing:time_model",
     "ProfileModel": "measure.profile:profile_model",
     "OnDevice": "remote.visit:visit",
 }

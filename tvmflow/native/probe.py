@@ -106,7 +106,7 @@ def _tiny_kernel(environment: Environment, folder: Path) -> bytes:
 
 
 def _load_here(environment: Environment, library: Path) -> tuple[tvm_ffi.Function, tvm.runtime.Device]:
-    device = tvm.cpu() if environment.kind == "llvm" else tvm.device(environment.kind)
+    device = tvm.device(environment.kind) if environment.on_gpu else tvm.cpu()
     return tvm.runtime.load_module(str(library))["main"], device
 
 

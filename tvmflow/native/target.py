@@ -54,7 +54,7 @@ def tvm_target(environment: Environment) -> Target:
 def host_target(environment: Environment) -> Target:
     """Return the LLVM target of the code that runs on the CPU."""
     target = tvm_target(environment)
-    return target if environment.kind == "llvm" else target.host
+    return target.host if environment.on_gpu else target
 
 
 def target_that_runs_here(environment: Environment) -> Target:

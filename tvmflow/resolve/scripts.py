@@ -177,7 +177,7 @@ def for_schedule(
     body += (_REPLAY if trace else _UNSCHEDULED) + _BUILD
     if step == "run":
         body += _RUN
-    elif environment.kind != "llvm":
+    elif environment.on_gpu:
         body += _CHECK_LIMITS
     return _script(
         failure, environment, body, SECONDS=seconds, TRACE=trace, WORKLOAD=[workload.hash, workload.module]

@@ -2,6 +2,6 @@
 
 from tvmflow.tuner.loop import tune_model
 from tvmflow.tuner.own_remedies import load_remedies
-from tvmflow.tuner.verdict import exit_status, problem
+from tvmflow.tuner.verdict import problem
 
-__all__ = ["exit_status", "load_remedies", "problem", "tune_model"]
+__all__ = ["load_remedies", "problem", "tune_model"]

@@ -60,10 +60,6 @@ class Run:
         return self.settings.space == "auto"
 
     @property
-    def on_gpu(self) -> bool:
-        return self.environment.kind != "llvm"
-
-    @property
     def builders(self) -> int:
         return self.executor.slots(Lane.KERNEL)
 
@@ -71,7 +67,7 @@ class Run:
     def graph(self) -> GraphPlan:
         layout = "channels_last" if self.settings.layout == "auto" else self.settings.layout
         return self.state.next_graph or GraphPlan(
-            pipeline="tiled" if self.constructs and not self.on_gpu else "stock", layout=layout
+            pipeline="tiled" if self.constructs and not self.environment.on_gpu else "stock", layout=layout
         )
 
     @property
@@ -80,7 +76,7 @@ class Run:
         if strategy == "descent" and not self.constructs:
             # Without timings an evolutionary search has nothing to learn from.
             strategy = "evolutionary" if self.measures else "replay-trace"
-        if not self.on_gpu:
+        if not self.environment.on_gpu:
             return Plan(strategy=strategy)
         # A GPU's constructed schedules have few knobs, and no tensor cores.
         return Plan(

@@ -134,7 +134,7 @@ class Search:
         """A strategy searches one workload, so the variants duel first. On a GPU, descent has its turn."""
         if not self.run.starts_constructed(self.run.plan_of(task)):
             return []
-        if self.run.on_gpu:
+        if self.run.environment.on_gpu:
             return descent.next_moves(task, self.run.state.tasks.values())
         return descent.untried_variants(task)
 

@@ -7,10 +7,6 @@ from tvmflow.journal.state import RunState
 _NAMED = 3
 
 
-def exit_status(state: RunState, settings: Settings) -> int:
-    return 0 if problem(state, settings) is None else 1
-
-
 def problem(state: RunState, settings: Settings) -> str | None:
     """Return why the run counts as failed, or None."""
     if state.graph_attempts and (failure := state.graph_attempts[-1].failure):

@@ -22,11 +22,11 @@ from tvmflow.journal.folder import RunFolder
 from tvmflow.native.intrinsics import import_intrinsics
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve.diagnosis import headline
-from tvmflow.tracking import store, tags
+from tvmflow.tracking import opening, store, tags
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.run_start import library_versions
-from tvmflow.workflows.script_runs import SOURCE
-from tvmflow.workflows.script_watch import Watch
+from tvmflow.workflows.steps.run_start import library_versions
+from tvmflow.workflows.steps.script_runs import SOURCE
+from tvmflow.workflows.steps.script_watch import Watch
 
 INTEGRATION = "tvmflow"
 
@@ -128,7 +128,7 @@ class _Call(ExitStack):
             if is_free:
                 yield active.info.run_id, False
                 return
-        run_id = store.start_run(model.name, run_tags={tags.TUNED_BY: SOURCE})
+        run_id = opening.start_run(model.name, run_tags={tags.TUNED_BY: SOURCE})
         # Made active, so that what the script's callbacks log goes to the same run.
         mlflow.start_run(run_id, nested=active is not None)
         status = "FAILED"

@@ -4,7 +4,7 @@ from tvmflow.config.device_address import is_remote
 from tvmflow.config.merge import settings_from
 from tvmflow.domain.jobs import Finding, Lane
 from tvmflow.errors import MachineError
-from tvmflow.workflows.preflight import start_preflight
+from tvmflow.workflows.steps.preflight import start_preflight
 
 
 def doctor(target: str | None = None, measure: str | None = None) -> list[Finding]:

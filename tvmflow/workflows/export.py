@@ -9,7 +9,7 @@ from tvmflow.runtime import IncompatibleModelError, Manifest, guard
 from tvmflow.runtime.manifest import MANIFEST_FILE
 from tvmflow.tracking import flavor
 from tvmflow.tracking.registry_download import Stored, fetched, locate
-from tvmflow.workflows.new_folder import filling, require_unused
+from tvmflow.workflows.steps.new_folder import filling, require_unused
 
 EXAMPLE_FILE = "example.py"
 

@@ -21,11 +21,11 @@ from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.report.text import count
-from tvmflow.tracking import runs, store, tags
+from tvmflow.tracking import opening, runs, store, tags
 from tvmflow.tracking.projector import catch_up
 from tvmflow.tuning_logs import PastTask, PastWork
 from tvmflow.tuning_logs.work_folder import absorb
-from tvmflow.workflows.past_journal import Pairing, entries_of, notices_of
+from tvmflow.workflows.steps.past_journal import Pairing, entries_of, notices_of
 
 DIGEST_TAG = "tvmflow.import.digest"
 HANDLER = "tvmflow.native.script.tasks:handle"
@@ -60,7 +60,7 @@ def import_work(path: Path, experiment: str | None = None, name: str | None = No
     model = ModelInfo(name=name or place.stem or "imported", source=str(path), sha256=digest, weights="none")
     run_tags = {tags.TUNED_BY: work.source, DIGEST_TAG: digest}
     # An import that was cut short is completed in the run that it began.
-    run_id = found[0].info.run_id if found else store.start_run(model.name, experiment, run_tags=run_tags)
+    run_id = found[0].info.run_id if found else opening.start_run(model.name, experiment, run_tags=run_tags)
     start = events.RunStarted(
         run_id=run_id,
         settings={"source": work.source, "path": str(path), "target": "; ".join(work.targets) or None},
@@ -73,7 +73,7 @@ def import_work(path: Path, experiment: str | None = None, name: str | None = No
     try:
         write_atomically(folder.journal, "".join(lines))
     except OSError as error:
-        store.fail_run(run_id, str(error))
+        opening.fail_run(run_id, str(error))
         raise unwritable(folder.journal, error) from error
     catch_up(run_id, folder)
     return Imported(read_state(folder.journal), is_new=True)

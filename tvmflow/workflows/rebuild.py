@@ -11,8 +11,8 @@ from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import fetched, locate
 from tvmflow.tracking.store import reaching_store
-from tvmflow.workflows.observer import Observer
-from tvmflow.workflows.stored_source import source_options
+from tvmflow.workflows.steps.observer import Observer
+from tvmflow.workflows.steps.stored_source import source_options
 from tvmflow.workflows.tune import run_tuning
 
 

@@ -1,6 +1,7 @@
 """Continue a run from its journal."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,13 +19,13 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
-from tvmflow.tracking import runs, store, tags
+from tvmflow.tracking import links, runs, store, tags
 from tvmflow.tracking.projector import catch_up
-from tvmflow.workflows.housekeeping import tidy
-from tvmflow.workflows.observer import Observer
-from tvmflow.workflows.preflight import start_preflight
-from tvmflow.workflows.run_start import start_event
-from tvmflow.workflows.session import Session, pinned_records
+from tvmflow.workflows.steps.housekeeping import tidy
+from tvmflow.workflows.steps.observer import Observer
+from tvmflow.workflows.steps.preflight import start_preflight
+from tvmflow.workflows.steps.run_start import start_event
+from tvmflow.workflows.steps.session import Session, pinned_records
 
 _IDENTITY = {"device": "device", "target": "target", "tvm_version": "TVM version", "threads": "threads"}
 
@@ -65,7 +66,7 @@ def resume_run(
         settings = settings.model_copy(update=changes)
         with start_preflight(settings) as preflight, ExitStack() as stack:
             observer.preparing("Checking the model and this machine")
-            model = _same_model(state, settings, folder)
+            model = _same_model(state, settings, folder, preflight.on_gpu)
             environment = preflight.environment()
             _require_same_environment(state, environment)
             notices = preflight.require()
@@ -130,19 +131,21 @@ def _install(journal: Path, folder: RunFolder) -> None:
 def _finish_tracking(run_id: str, journal: Journal, settings: Settings, observer: Observer) -> Summary:
     """The work is done, though the store may not have heard."""
     tidy()
-    observer.opened(journal, settings, store.run_link(run_id))
+    observer.opened(journal, settings, links.run_link(run_id))
     observer.preparing("This run has finished. Add --time to search for longer.")
     catch_up(run_id, RunFolder.of(run_id))
     return summarise(journal.state)
 
 
-def _same_model(state: RunState, settings: Settings, folder: RunFolder) -> models.LoadedModel | ModelFiles:
+def _same_model(
+    state: RunState, settings: Settings, folder: RunFolder, on_gpu: Callable[[], bool]
+) -> models.LoadedModel | ModelFiles:
     """Return the run's own copy of its model, or the model loaded afresh where that copy is gone."""
     saved = None
     with suppress(InputError):
         saved = models.saved_files(folder.model)
     try:
-        loaded = models.load(settings)
+        loaded = models.load(settings, on_gpu)
     except TvmflowError:
         # The source has moved, or can't be reached: that is no change to the model.
         if saved and not Path(settings.model).is_file():

@@ -18,11 +18,11 @@ from tvmflow.execution.temporary import temporary_folder
 from tvmflow.runtime import guard
 from tvmflow.tracking import flavor, registry, registry_upload
 from tvmflow.tracking.store import get_run, reaching_store
-from tvmflow.workflows.alias_contest import Contest
-from tvmflow.workflows.duel import time_against
-from tvmflow.workflows.new_folder import filling, require_unused
-from tvmflow.workflows.packing import ScriptBuild, pack
-from tvmflow.workflows.script_runs import add_model, last_autologged
+from tvmflow.workflows.steps.alias_contest import Contest
+from tvmflow.workflows.steps.duel import time_against
+from tvmflow.workflows.steps.new_folder import filling, require_unused
+from tvmflow.workflows.steps.packing import ScriptBuild, pack
+from tvmflow.workflows.steps.script_runs import add_model, last_autologged
 
 log = logging.getLogger("tvmflow")
 

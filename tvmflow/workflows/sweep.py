@@ -18,9 +18,9 @@ from tvmflow.report.arms import Arm, arm_name, arms_table
 from tvmflow.report.comparison import Comparison, RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.description import markdown_table
-from tvmflow.tracking import store, tags
+from tvmflow.tracking import opening, store, tags
 from tvmflow.workflows.compare import digest_of
-from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.steps.observer import Observer
 from tvmflow.workflows.tune import run_tuning
 
 MAX_RUNS = 1000
@@ -53,7 +53,7 @@ def sweep(project: Path, options: Mapping[str, object], observer: Observer) -> t
     arms = _plan(project, options)
     first = arms[0].repeats[0]
     subject = Path(first.model.partition(".py:")[0]).stem
-    parent_id = store.start_run(f"sweep-{subject}", first.experiment, run_tags={tags.SWEEP: str(project)})
+    parent_id = opening.start_run(f"sweep-{subject}", first.experiment, run_tags={tags.SWEEP: str(project)})
     errors: list[str] = []
     try:
         _run_arms(arms, parent_id, observer, errors)

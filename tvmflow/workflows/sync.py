@@ -9,9 +9,9 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader, is_open
 from tvmflow.journal.folder import RunFolder, home
 from tvmflow.journal.state import RunState
-from tvmflow.tracking import runs, store
+from tvmflow.tracking import opening, runs, store
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.session import conclude
+from tvmflow.workflows.steps.session import conclude
 
 
 def sync(run: str) -> RunState:
@@ -29,7 +29,7 @@ def sync(run: str) -> RunState:
                 f"The store has more of run {run_id} than this machine: it was resumed elsewhere."
             )
     with store.reaching_store() as client:
-        owns_run = store.is_ours(client.get_run(run_id))
+        owns_run = opening.is_ours(client.get_run(run_id))
     with Journal(folder.journal) as journal, Projector(run_id, folder, owns_run) as projector:
         if owns_run and journal.state.start:
             _finish(journal, folder)

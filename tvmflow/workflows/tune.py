@@ -11,9 +11,9 @@ from tvmflow.errors import MachineError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
-from tvmflow.workflows.observer import Observer
-from tvmflow.workflows.preflight import start_preflight
-from tvmflow.workflows.run_start import start_event
+from tvmflow.workflows.steps.observer import Observer
+from tvmflow.workflows.steps.preflight import start_preflight
+from tvmflow.workflows.steps.run_start import start_event
 
 
 def tune(model: str | PathLike[str] | None = None, **options: object) -> Summary:
@@ -42,25 +42,25 @@ def run_tuning(
         from tvmflow import models, tuner
 
         tuner.load_remedies(settings.remedies)
-        model = models.load(settings)
+        model = models.load(settings, preflight.on_gpu)
         model = dataclasses.replace(model, info=origin or model.info)
         observer.preparing("Checking this machine")
         warnings = preflight.require()
         environment = preflight.environment()
         settings = settings.model_copy(update={"threads": environment.threads})
-        from tvmflow.tracking import store
-        from tvmflow.workflows.session import Session, pinned_records
+        from tvmflow.tracking import opening
+        from tvmflow.workflows.steps.session import Session, pinned_records
 
         pinned = pinned_records(settings)
         with preflight.run_executor(observer) as executor:
-            run_id = store.open_run(settings, model.info, environment, parent_run_id, run_name)
+            run_id = opening.open_run(settings, model.info, environment, parent_run_id, run_name)
             with _begin_journal(start_event(run_id, settings, model.info, environment)) as journal:
                 session = Session(run_id, journal, executor, settings, environment, observer, pinned)
                 return session.run(model, [*model.notices, *warnings])
 
 
 def _begin_journal(start: events.RunStarted) -> Journal:
-    from tvmflow.tracking.store import fail_run
+    from tvmflow.tracking.opening import fail_run
 
     try:
         journal = Journal(RunFolder.of(start.run_id).journal)

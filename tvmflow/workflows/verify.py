@@ -22,11 +22,11 @@ from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import Stored, fetched, locate
 from tvmflow.tracking.store import reaching_store
-from tvmflow.workflows.alias_contest import Contest
-from tvmflow.workflows.devices import with_devices
-from tvmflow.workflows.duel import time_against
-from tvmflow.workflows.evidence import with_evidence
-from tvmflow.workflows.stored_source import source_options
+from tvmflow.workflows.steps.alias_contest import Contest
+from tvmflow.workflows.steps.devices import with_devices
+from tvmflow.workflows.steps.duel import time_against
+from tvmflow.workflows.steps.evidence import with_evidence
+from tvmflow.workflows.steps.stored_source import source_options
 
 
 class Verified(Frozen):
@@ -85,7 +85,8 @@ def _require_runnable(provenance: Provenance, compiled: Path, address: str, wher
 def _reference(provenance: Provenance, folder: Path, temporary: Path) -> ModelFiles | Given:
     if provenance.source:
         options = provenance.settings | source_options(provenance, folder)
-        return models.load(Settings.model_validate(options)).save(temporary / "model")
+        loaded = models.load(Settings.model_validate(options), lambda: provenance.environment.on_gpu)
+        return loaded.save(temporary / "model")
     if not (folder / flavor.OUTPUTS_FILE).exists():
         raise InputError(
             "This model was saved with neither a source nor expected outputs, so there is nothing to check "

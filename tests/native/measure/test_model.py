@@ -7,8 +7,10 @@ import pytest
 from tests.runtime.libraries import affine, build, parse
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, ProfileModel, TimeModel
-from tvmflow.native.measure import model as measure
-from tvmflow.native.measure.model import check_model, time_model
+from tvmflow.native.measure import model_check, model_timing
+from tvmflow.native.measure.libraries import open_model
+from tvmflow.native.measure.model_check import check_model
+from tvmflow.native.measure.model_timing import time_model
 from tvmflow.native.measure.profile import profile_model
 from tvmflow.native.measure.rounds import Rounds
 
@@ -39,8 +41,8 @@ def test_a_right_model_passes_and_leaves_no_trail(built, tmp_path):
 
 
 def test_the_trail_names_the_kernel_that_is_running(built, tmp_path):
-    model = measure.open_model(built.compiled, built.environment)
-    with measure._leaving_trail(model, tmp_path / "trail"):
+    model = open_model(built.compiled, built.environment)
+    with model_check._leaving_trail(model, tmp_path / "trail"):
         model(dict(np.load(built.files.samples)))
         assert (tmp_path / "trail").read_text().split() == ["multiply", "add", "greater"]
 
@@ -101,7 +103,7 @@ def test_timing_reports_the_rivals_time_over_the_models(built, monkeypatch):
         np.testing.assert_array_equal(contenders["model"]()["y"], contenders["reference"]()["y"])
         return Rounds({"model": [1.0, 2.0, 10.0], "reference": [3.0, 4.0, 10.0]})
 
-    monkeypatch.setattr(measure, "alternate", replayed)
+    monkeypatch.setattr(model_timing, "alternate", replayed)
     timing = time_model(job(TimeModel, built, rival=built.compiled))
     assert (timing.seconds, timing.reference_seconds, timing.speedup, timing.rounds) == (2, 4, 2, 3)
 

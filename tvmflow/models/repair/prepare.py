@@ -1,7 +1,7 @@
 """Rewrite a whole model, and account for each repair and each node that is beyond repair."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,10 +31,10 @@ class Prepared:
     """The outputs that take the place of each output that was a sequence."""
 
 
-def prepare(source: onnx.ModelProto, widen_halves: bool = True) -> Prepared:
+def prepare(source: onnx.ModelProto, keeps_halves: Callable[[], bool]) -> Prepared:
     """The source's nodes must have names, and its inputs fixed shapes."""
     graph = source.graph
-    rewriter = Rewriter(source.functions, widen_halves)
+    rewriter = Rewriter(source.functions, keeps_halves)
     scope = Scope(ChainMap(), default_opset(source.opset_import) or onnx.defs.onnx_opset_version())
     rewriter.add_weights(graph, scope)
     inputs = {value.name: _input(rewriter, value) for value in fed_inputs(graph)}

@@ -45,12 +45,12 @@ class Scope:
 
 
 class Rewriter(Builder):
-    def __init__(self, functions: Iterable[onnx.FunctionProto], widen_halves: bool) -> None:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], keeps_halves: Callable[[], bool]) -> None:
         self.writer = Writer()
         self.origin = ""
         """The name of the model's node that is being worked on."""
         self._functions = {(qualified_name(f.domain, f.name), f.overload): f for f in functions}
-        self._widen_halves = widen_halves
+        self._keeps_halves = keeps_halves
         self.wide: dict[Tensor, Tensor] = {}
         """The float32 tensor that stands for each 16-bit one."""
         self.may_pad = False
@@ -166,10 +166,11 @@ class Rewriter(Builder):
         raise Refusal(why_not(node.operator))
 
     def _halves(self, node: Node) -> Mapping[int, Tensor]:
-        if not self._widen_halves or node.operator in KEEP_THEIR_TYPES or not takes_tensors(node):
+        if node.operator in KEEP_THEIR_TYPES or not takes_tensors(node):
             return {}
         operands = enumerate(node.inputs)
-        return {i: each for i, each in operands if isinstance(each, Tensor) and each.dtype.name in HALF_TYPES}
+        halves = {i: x for i, x in operands if isinstance(x, Tensor) and x.dtype.name in HALF_TYPES}
+        return {} if halves and self._keeps_halves() else halves
 
     def _in_float32(self, node: Node, halves: Mapping[int, Tensor]) -> tuple[list[Value], str | None]:
         """TVM would sum in 16 bits. The narrowing casts between two such nodes are left unused."""

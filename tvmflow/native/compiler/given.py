@@ -10,6 +10,7 @@ from tvm import s_tir, tirx
 
 from tvmflow.domain.environment import Environment
 from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.expressions import nodes_in
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import replay
 
@@ -48,7 +49,7 @@ def _gist(problem: str) -> str:
 
 def _build_error(module: tvm.IRModule, environment: Environment) -> str | None:
     try:
-        (tvm.tirx.build if environment.kind == "llvm" else build_for_gpu)(module, tvm_target(environment))
+        (build_for_gpu if environment.on_gpu else tvm.tirx.build)(module, tvm_target(environment))
     except Exception as error:
         return str(error).strip() or type(error).__name__
     return None
@@ -57,7 +58,7 @@ def _build_error(module: tvm.IRModule, environment: Environment) -> str | None:
 def _misplaced_binding(module: tvm.IRModule, environment: Environment) -> str | None:
     for outer in _bound_loops(module["main"].body):
         tag = outer.thread_binding.thread_tag
-        if environment.kind == "llvm":
+        if not environment.on_gpu:
             return f"it binds a loop to {tag}, and the target is a CPU, which has no such axis."
         for inner in _bound_loops(outer.body):
             if inner.thread_binding.thread_tag == tag and (stage := _private_stage(inner, tag)):
@@ -77,9 +78,7 @@ def _bound_loops(statement: tirx.Stmt) -> Iterator[tirx.For]:
 
 def _private_stage(loop: tirx.For, tag: str) -> str | None:
     """Name a stage in a loop, unless the loop is a block's threads filling their shared memory."""
-    blocks: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(loop.body, (s_tir.SBlock, blocks.append))
-    for block in blocks:
+    for block in nodes_in(loop.body, s_tir.SBlock):
         shared = all(region.source.scope().startswith("shared") for region in block.writes)
         if not (shared and tag.startswith("threadIdx")):
             return str(block.name_hint)

@@ -45,7 +45,7 @@ def build_kernel(job: Build) -> Built:
 def _schedule(module: tvm.IRModule, candidate: Candidate, environment: Environment) -> s_tir.Schedule:
     if candidate.trace is not None:
         return replay(module, candidate.trace)
-    if candidate.origin is Origin.FALLBACK or environment.kind != "llvm":
+    if candidate.origin is Origin.FALLBACK or environment.on_gpu:
         return fallback_schedule(module, environment, candidate.decisions)
     schedule = s_tir.Schedule(module)
     construct(schedule, candidate.decisions, environment)
@@ -57,7 +57,7 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
     name = objects.symbol(job.workload.hash, trace, environment)
     if job.candidate is None:
         built = build_for_cpu(module, _cheapest(host_target(environment), module))
-    elif environment.kind == "llvm":
+    elif not environment.on_gpu:
         # A library's only function also answers to `main`.
         built = build_for_cpu(objects.renamed(module["main"], name), tvm_target(environment))
     else:
@@ -72,7 +72,7 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
         )
         if links:
             linker.link(files, library, environment)
-        if job.candidate is not None and environment.kind == "llvm":
+        if job.candidate is not None and not environment.on_gpu:
             objects.keep_object(job.scratch, name, files[0])
         return library.read_bytes() if links else b""
 

@@ -8,6 +8,8 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from tvmflow.native.expressions import nodes_in
+
 MOST_GRID_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
 
 
@@ -36,10 +38,7 @@ def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
 
 
 def uses_tensor_cores(func: tirx.PrimFunc) -> bool:
-    scopes: list[str] = []
-    tvm_ffi.structural_walk(
-        func.body, (s_tir.SBlock, lambda block: scopes.extend(each.scope() for each in block.alloc_buffers))
-    )
+    scopes = (each.scope() for block in nodes_in(func.body, s_tir.SBlock) for each in block.alloc_buffers)
     return any(scope.startswith(("wmma.", "m16n8k8.")) for scope in scopes)
 
 
@@ -77,8 +76,7 @@ class _Watcher:
 
 
 def _problems(func: tirx.PrimFunc, target: Target) -> Iterator[str]:
-    scopes: list[tirx.AttrStmt] = []
-    tvm_ffi.structural_walk(func.body, (tirx.AttrStmt, scopes.append))
+    scopes = nodes_in(func.body, tirx.AttrStmt)
     extents = {str(s.node.thread_tag): int(s.value) for s in scopes if launches(s) and _is_fixed(s.value)}
     threads = math.prod(n for tag, n in extents.items() if tag.startswith("threadIdx"))
     if threads > (most := int(target.attrs["max_threads_per_block"])):
@@ -87,8 +85,7 @@ def _problems(func: tirx.PrimFunc, target: Target) -> Iterator[str]:
         if target.kind.name == "cuda" and extents.get(tag, 1) > most:
             yield f"The kernel launches {extents[tag]} blocks along {tag}, and the device allows {most}."
 
-    buffers: list[tirx.Var] = []
-    tvm_ffi.structural_walk(func.body, (tirx.AllocBuffer, lambda node: buffers.append(node.buffer)))
+    buffers = [node.buffer for node in nodes_in(func.body, tirx.AllocBuffer)]
     shared = sum(_bytes(buffer) for buffer in buffers if buffer.scope().startswith("shared"))
     if shared > (most := int(target.attrs["max_shared_memory_per_block"])):
         yield f"The kernel uses {shared} bytes of shared memory, and max_shared_memory_per_block is {most}."

@@ -130,7 +130,7 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
         module[name] = relax.ExternFunc(symbol)
     executable = relax.build(_with_host_code(module), host_target(environment), relax_pipeline=None).mod
     build, is_special = (
-        (build_for_cpu, wraps_around) if environment.kind == "llvm" else (build_for_gpu, uses_tensor_cores)
+        (build_for_gpu, uses_tensor_cores) if environment.on_gpu else (build_for_cpu, wraps_around)
     )
     # Some kernels are built with another setting, and each kernel must be built as it was timed.
     groups: dict[bool, dict[str, tirx.PrimFunc]] = {}

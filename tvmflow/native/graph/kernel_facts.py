@@ -3,8 +3,9 @@
 import math
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
+
+from tvmflow.native.expressions import nodes_in
 
 
 def is_static(func: tirx.PrimFunc) -> bool:
@@ -25,13 +26,11 @@ def flop_of(func: tirx.PrimFunc) -> int | None:
 
 def steps_of(func: tirx.PrimFunc) -> int:
     """Return how often its blocks run, whatever they compute. An axis of unknown extent counts once."""
-    blocks: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
     return sum(
         math.prod(
             int(axis.dom.extent) for axis in block.iter_vars if isinstance(axis.dom.extent, tirx.IntImm)
         )
-        for block in blocks
+        for block in nodes_in(func.body, s_tir.SBlock)
         if block.iter_vars
     )
 

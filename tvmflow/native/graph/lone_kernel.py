@@ -7,6 +7,7 @@ from tvm import relax, s_tir, te, tirx
 
 from tvmflow.domain.model import TensorSpec
 from tvmflow.errors import InputError
+from tvmflow.native.expressions import nodes_in
 from tvmflow.native.graph.importer import Imported
 from tvmflow.native.graph.kernel_facts import is_static
 from tvmflow.native.graph.split import accesses, tensor_type
@@ -71,9 +72,7 @@ def name_of(func: tirx.PrimFunc) -> str:
     """Use the kernel's own name or, when it has none, those of its reductions and its last stage."""
     if (symbol := str(func.attrs.get("global_symbol", "main"))) != "main":
         return symbol
-    blocks: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
-    stages = [block for block in blocks if block.name_hint != "root"]
+    stages = [block for block in nodes_in(func.body, s_tir.SBlock) if block.name_hint != "root"]
     names = [str(block.name_hint) for block in stages if block.init is not None or block is stages[-1]]
     name = "_".join(dict.fromkeys(names))
     return name if name.isidentifier() and name.isascii() and name != "main" else "kernel"

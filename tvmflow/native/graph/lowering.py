@@ -34,7 +34,7 @@ def lower_imported(
     uncut = {key: name.removesuffix(SPLIT_SUFFIX) for key, name in variants.items()}
     if isinstance(imported, LoneKernel):
         lowered = find_tasks(imported.module, {}, environment)
-    elif graph.pipeline == "tiled" and environment.kind == "llvm":
+    elif graph.pipeline == "tiled" and not environment.on_gpu:
         from tvmflow.native.graph.tiled import lower_tiled
 
         lowered = lower_tiled(imported.module, graph.layout, environment, uncut)

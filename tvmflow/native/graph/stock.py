@@ -19,7 +19,7 @@ def lower_stock(module: tvm.IRModule, environment: Environment, *, fuse: bool) -
         plain = passes.CanonicalizeBindings()(passes.DecomposeOpsForInference()(module))
         if fuse:  # It only saves time, so the last resort does without.
             plain = fold_constants(plain)
-        if environment.kind != "llvm":
+        if environment.on_gpu:
             plain = multiply_halves(plain)
         legalized = tvm.transform.Sequential(
             [

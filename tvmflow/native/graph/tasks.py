@@ -55,7 +55,7 @@ def find_tasks(
 
 
 def tunable(func: tirx.PrimFunc, environment: Environment) -> Workload:
-    if environment.kind == "llvm":
+    if not environment.on_gpu:
         return encode(func, knobs(func, environment))
     return encode(func, product_knobs(func) if environment.kind == "cuda" else None)
 

@@ -4,12 +4,11 @@ import json
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
 from tvmflow.domain.task import Workload
-from tvmflow.native.expressions import loads_in
+from tvmflow.native.expressions import loads_in, nodes_in
 from tvmflow.native.measure.samples import nudged
 from tvmflow.native.workload import decode
 
@@ -51,9 +50,7 @@ def written_arguments(workload: Workload) -> list[int]:
 
 
 def _stores(function: tirx.PrimFunc) -> list[tirx.BufferStore]:
-    stores: list[tirx.BufferStore] = []
-    tvm_ffi.structural_walk(function.body, (tirx.BufferStore, stores.append))
-    return stores
+    return nodes_in(function.body, tirx.BufferStore)
 
 
 def _is_own(buffer: tirx.Var, function: tirx.PrimFunc) -> bool:

@@ -42,7 +42,7 @@ class _Bench:
     """A workload's arguments on the device, and the outputs that its unscheduled kernel gives for them."""
 
     def __init__(self, workload: Workload, environment: Environment) -> None:
-        self.device = tvm.cpu() if environment.kind == "llvm" else tvm.device(environment.kind)
+        self.device = tvm.device(environment.kind) if environment.on_gpu else tvm.cpu()
         self.workload = workload
         self.arrays = sample_arguments(workload)
         self.written = written_arguments(workload)

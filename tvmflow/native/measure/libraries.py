@@ -1,4 +1,4 @@
-"""Loading a kernel's library from its bytes."""
+"""Loading compiled code: a kernel from its bytes, and a model as its users will."""
 
 import contextlib
 import os
@@ -8,7 +8,10 @@ from pathlib import Path
 
 import tvm_ffi
 
+from tvmflow import runtime
 from tvmflow.domain.environment import Environment
+from tvmflow.domain.model_jobs import Compiled
+from tvmflow.errors import MachineError
 from tvmflow.native.compiler.linker import library_suffix
 
 
@@ -24,3 +27,11 @@ def loaded(library: bytes, scratch: Path, environment: Environment) -> Iterator[
     finally:
         with contextlib.suppress(OSError):
             Path(name).unlink()
+
+
+def open_model(compiled: Compiled, environment: Environment) -> runtime.CompiledModel:
+    manifest = runtime.Manifest.of(compiled.manifest(environment))
+    try:
+        return runtime.CompiledModel(manifest, compiled.folder, threads=environment.threads)
+    except runtime.IncompatibleModelError as error:
+        raise MachineError(str(error)) from error

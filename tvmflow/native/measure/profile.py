@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from tvmflow.domain.model_jobs import ProfileModel
-from tvmflow.native.measure.model import open_model
+from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.samples import samples_for
 
 SECONDS = 1.5

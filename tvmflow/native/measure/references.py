@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import Given
+from tvmflow.native.measure.samples import Arrays
 from tvmflow.runtime.model import flatten
 
 Reference = Callable[[Iterable[NDArray[Any]]], list[NDArray[Any]]]
@@ -60,3 +62,18 @@ def _coarsest_in(path: Path) -> str | None:
     if onnx.TensorProto.BFLOAT16 in used:
         return "bfloat16"
     return "float16" if onnx.TensorProto.FLOAT16 in used else None
+
+
+def try_onnx_runtime(
+    model: ModelFiles | Given, threads: int, inputs: Arrays, optimise: bool
+) -> tuple[Reference, list[NDArray[Any]]] | None:
+    """None where there is no ONNX source, or ONNX Runtime has no kernel for one of its nodes or types."""
+    if isinstance(model, Given) or model.function:
+        return None
+    try:
+        reference = onnx_runtime(model.source, threads, optimise)
+        return reference, reference(inputs.values())
+    except Exception as error:
+        if type(error).__name__ == "NotImplemented" or any(one.dtype.kind == "V" for one in inputs.values()):
+            return None
+        raise

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tvmflow.domain.model import TensorSpec
+from tvmflow.domain.model import TensorSpec, by_input_name
 from tvmflow.errors import InputError
 from tvmflow.native.measure.agreement import TOLERANCES
 
@@ -21,10 +21,8 @@ def read(path: Path) -> Arrays:
 
 def samples_for(inputs: Sequence[TensorSpec], path: Path | None) -> Arrays:
     """Return the saved array of each input, or else a generated one."""
-    saved = read(path) if path else {}
     names = [spec.name for spec in inputs]
-    if list(saved) == [f"arr_{index}" for index in range(len(names))] and not set(saved) <= set(names):
-        saved = dict(zip(names, saved.values(), strict=True))
+    saved = by_input_name(read(path), names) if path else {}
     if unknown := [name for name in saved if name not in names]:
         raise InputError(f"The samples have an array {unknown[0]!r}, but the model's inputs are {names}.")
     random = np.random.default_rng(0)

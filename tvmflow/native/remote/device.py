@@ -26,7 +26,7 @@ class Device:
     def __init__(self, session: RPCSession, environment: Environment) -> None:
         self.session, self.environment = session, environment
         self.cpu = session.cpu()
-        self.processor = self.cpu if environment.kind == "llvm" else session.device(environment.kind)
+        self.processor = session.device(environment.kind) if environment.on_gpu else self.cpu
         """What runs the target's kernels."""
         self._numbers = itertools.count()
         self.agent = self.load(agent_for(environment))

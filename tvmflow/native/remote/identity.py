@@ -25,7 +25,7 @@ class Identity:
     def name(self) -> str:
         device, environment = self._device, self._device.environment
         board = cpu.brand(self._cpuinfo, device.read(cpu.BOARD)) or "A board"
-        has_gpu = environment.kind != "llvm" and device.processor.exist
+        has_gpu = environment.on_gpu and device.processor.exist
         gpu = f"{gpu_state.with_power_mode(device.processor.device_name, device.read)} in " if has_gpu else ""
         return f"{gpu}{board} ({environment.architecture}, over RPC)"
 
@@ -45,6 +45,6 @@ class Identity:
         # An emulator may show its host's flags, which say nothing about this architecture.
         if missing and flags & set(known.values()):
             return f"its CPU lacks {', '.join(missing)}"
-        if environment.kind != "llvm" and not self._device.processor.exist:
+        if environment.on_gpu and not self._device.processor.exist:
             return f"its TVM finds no {environment.kind} device"
         return None

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Timing, Verification
-from tvmflow.native.measure import model as measure
+from tvmflow.native.measure.model_check import Outputs, check_outputs
+from tvmflow.native.measure.model_timing import timing_of
 from tvmflow.native.measure.profile import by_task, repeat
 from tvmflow.native.measure.rounds import alternate
 from tvmflow.native.measure.samples import Arrays, read, samples_for
@@ -24,7 +25,7 @@ class _Model:
         library, path = compiled.library, compiled.folder / compiled.library.file
         self._device, self._library = device, library
         executable = device.load(path.read_bytes(), path.suffix)
-        processors = [device.cpu] if device.environment.kind == "llvm" else [device.processor, device.cpu]
+        processors = [device.processor, device.cpu] if device.environment.on_gpu else [device.cpu]
         self.machine = tvm.runtime.vm.VirtualMachine(executable, processors).module
         weights = read(compiled.folder / library.weights) if library.weights else {}
         self._weights = device.send(list(weights.values()))
@@ -51,12 +52,12 @@ class _Model:
 def check_model(job: CheckModel, device: Device) -> Verification:
     model = _Model(job.compiled, device)
 
-    def call(inputs: Arrays) -> measure.Outputs:
+    def call(inputs: Arrays) -> Outputs:
         model.feed(inputs)
         model.run()
         return list(model.outputs())
 
-    return measure.check_outputs(job, call)
+    return check_outputs(job, call)
 
 
 def time_model(job: TimeModel, device: Device) -> Timing:
@@ -68,11 +69,11 @@ def time_model(job: TimeModel, device: Device) -> Timing:
             model = _Model(compiled, device)
             model.feed(inputs)
             timers[name] = model.timer()
-    return measure.timing_of(alternate(timers, clock=lambda timer: timer()))
+    return timing_of(alternate(timers, clock=lambda timer: timer()))
 
 
 def profile_model(job: ProfileModel, device: Device) -> dict[str, float]:
-    if job.environment.kind != "llvm":
+    if job.environment.on_gpu:
         raise NotImplementedError("over RPC, only kernels on a CPU can be timed inside the model.")
     model = _Model(job.compiled, device)
     model.feed(samples_for(job.compiled.library.inputs, job.model.samples))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir.dlight import gpu
 from tvm.s_tir.schedule import LoopRV, SBlockRV
@@ -16,6 +15,7 @@ from tvm.target import Target
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import Decisions
 from tvmflow.native.compiler.limits import build_for_gpu, launches, written_by_host
+from tvmflow.native.expressions import nodes_in
 from tvmflow.native.schedule.gpu_product import TiledProduct
 from tvmflow.native.schedule.single_launch import single_launch
 from tvmflow.native.target import tvm_target
@@ -31,7 +31,7 @@ def fallback_schedule(
     module: tvm.IRModule, environment: Environment, tiles: Decisions | None = None
 ) -> s_tir.Schedule:
     """On a GPU it is also where search starts, and `tiles` are the decisions for a product's knobs."""
-    if environment.kind == "llvm":
+    if not environment.on_gpu:
         schedule = s_tir.Schedule(module)
         parallelize_blocks(schedule, environment.threads)
         return schedule
@@ -102,10 +102,7 @@ def _parallelize(schedule: s_tir.Schedule, block: SBlockRV, threads: int) -> Non
 def _bind(schedule: s_tir.Schedule, block: SBlockRV, target: Target) -> None:
     """Make a launch of each stage, with a thread for each of its outputs."""
     nest = schedule.get_loops(block)
-    inside: list[tirx.Stmt] = []
-    tvm_ffi.structural_walk(
-        schedule.get(nest[0] if nest else block), ((tirx.For, tirx.AttrStmt), inside.append)
-    )
+    inside = nodes_in(schedule.get(nest[0] if nest else block), tirx.For, tirx.AttrStmt)
     if any(map(launches, inside)):
         return
     loops = _outer_spatial_loops(schedule, block) or [schedule.add_unit_loop(nest[0] if nest else block)]

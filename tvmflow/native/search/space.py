@@ -36,7 +36,7 @@ class Space:
         self.sketches: list[s_tir.Schedule] = list(self.context().generate_design_space())
         self.postprocs = list(self._generator.postprocs)
         # The stock rules make a launch of each reduction, which undoes what a user fused.
-        self.first = single_launch(module, self.target) if environment.kind != "llvm" else None
+        self.first = single_launch(module, self.target) if environment.on_gpu else None
 
     def context(self, strategy: ms.SearchStrategy | None = None) -> ms.TuneContext:
         """Make a TuneContext without its constructor, which spends 20 s importing every tensor intrinsic."""

@@ -4,7 +4,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tvmflow.native.expressions import index, is_branch, is_tensor_load, tensor_loads_in
+from tvmflow.native.expressions import index, is_branch, is_tensor_load, nodes_in, tensor_loads_in
 
 
 def in_bounds(expr: tirx.Expr, analyzer: tvm.sym.Analyzer) -> tirx.Expr:
@@ -66,6 +66,4 @@ def _clamped(place: tirx.Expr, extent: int, analyzer: tvm.sym.Analyzer) -> tirx.
 
 
 def _clamps(expr: tirx.Expr) -> int:
-    found: list[tirx.Min] = []
-    tvm_ffi.structural_walk(expr, (tirx.Min, found.append))
-    return len(found)
+    return len(nodes_in(expr, tirx.Min))

@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tvmflow.native.expressions import is_branch
+from tvmflow.native.expressions import is_branch, nodes_in
 
 Expr: TypeAlias = tirx.Expr
 Bind = Callable[[Expr], Expr]
@@ -70,9 +70,7 @@ class _Scope:
 
 
 def _has_let(expr: Expr) -> bool:
-    found: list[tirx.Let] = []
-    tvm_ffi.structural_walk(expr, (tirx.Let, found.append))
-    return bool(found)
+    return bool(nodes_in(expr, tirx.Let))
 
 
 def _exp(x: Expr, bind: Bind) -> Expr:

@@ -11,7 +11,7 @@ from tvmflow.errors import TvmflowError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, read_state
 from tvmflow.journal.folder import RunFolder
-from tvmflow.tracking import store, tags
+from tvmflow.tracking import opening, store, tags
 from tvmflow.tracking.projector import Projector
 
 SOURCE = "autolog"
@@ -34,7 +34,7 @@ def add_model(run_id: str, provenance: Provenance, registration: Registration) -
         if not state.start or state.start.settings.get("source") != SOURCE or state.registration:
             return
         with store.reaching_store() as client:
-            owns_run = store.is_ours(client.get_run(run_id))
+            owns_run = opening.is_ours(client.get_run(run_id))
         with Journal(folder.journal) as journal, Projector(run_id, folder, owns_run) as projector:
             journal.append(events.ModelCompiled(library=provenance.library))
             if provenance.verification:

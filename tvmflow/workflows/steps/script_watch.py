@@ -13,7 +13,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.task_state import TaskState
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve import diagnosis, ladder, scripts
-from tvmflow.workflows import outside_trials
+from tvmflow.workflows.steps import outside_trials
 
 GAVE_UP = (
     "The search strategy proposed nothing, although the space has valid schedules. "

@@ -15,11 +15,11 @@ from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor, default_workers
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.folder import home
-from tvmflow.workflows.devices import with_devices
-from tvmflow.workflows.faults import result_of
-from tvmflow.workflows.housekeeping import tidy
-from tvmflow.workflows.nodes import on_ray
-from tvmflow.workflows.observer import Observer
+from tvmflow.workflows.steps.devices import with_devices
+from tvmflow.workflows.steps.faults import result_of
+from tvmflow.workflows.steps.housekeeping import tidy
+from tvmflow.workflows.steps.nodes import on_ray
+from tvmflow.workflows.steps.observer import Observer
 
 LEAST_FREE_BYTES = 32 * 2**20
 COMFORTABLE_FREE_BYTES = 2**30
@@ -38,6 +38,9 @@ class Preflight:
 
     def environment(self) -> Environment:
         return result_of(self._described.result(), "TVM's look-up of the target")
+
+    def on_gpu(self) -> bool:
+        return self.environment().on_gpu
 
     def findings(self) -> list[Finding]:
         probe = self.executor.submit(Probe(environment=self.environment(), scratch=self._temporary))

@@ -46,7 +46,7 @@ def _needs(settings: Settings, environment: Environment) -> Needs:
         threads=environment.threads,
         examine=functools.partial(examine, question, environment),
         blames_node=diagnosis.is_the_machines,
-        gpus=settings.measure == "local" and environment.kind != "llvm",
+        gpus=settings.measure == "local" and environment.on_gpu,
         most_nodes=settings.nodes,
     )
 
@@ -59,7 +59,7 @@ def examine(
     if lack := _difference(here, environment, "tvm_version", "ffi_version"):
         return Fitness(builds=False, times=False, lack=lack)
     times = question.measure == "local"
-    if times and environment.kind == "llvm" and cores < environment.threads:
+    if times and not environment.on_gpu and cores < environment.threads:
         lack = f"The run times on {environment.threads} cores, and it has {cores}. Lower --threads to use it."
     elif times:
         lack = _difference(run(question), environment, "device", "target")

@@ -15,7 +15,7 @@ from tvmflow.journal.task_state import TaskState
 from tvmflow.report.text import count
 from tvmflow.resolve import diagnosis
 from tvmflow.tuning_logs import PastTask, PastTrial, PastWork
-from tvmflow.workflows import outside_trials
+from tvmflow.workflows.steps import outside_trials
 
 HIDDEN_BY_VERIFY = (
     " VerifyGPUCode also rejects a schedule that fails to lower, and hides that error. "

@@ -10,7 +10,7 @@ from tvmflow.tracking import flavor
 from tvmflow.tracking.registry import Version
 from tvmflow.tracking.registry_download import fetched, stored_version
 from tvmflow.tracking.store import reaching_store
-from tvmflow.workflows.faults import result_of
+from tvmflow.workflows.steps.faults import result_of
 
 
 def time_against(

@@ -9,7 +9,7 @@ from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
 from tvmflow.domain.outcome import Verification
 from tvmflow.domain.provenance import Provenance
 from tvmflow.execution.executor import Executor
-from tvmflow.workflows.faults import result_of
+from tvmflow.workflows.steps.faults import result_of
 
 OWN_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGILL")
 

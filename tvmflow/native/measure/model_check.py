@@ -1,4 +1,4 @@
-"""Check and time a whole compiled model, through the runtime that its users will load it with."""
+"""Check the outputs of a whole compiled model against a reference."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,25 +11,17 @@ from numpy.typing import NDArray
 from tvmflow import runtime
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
-from tvmflow.domain.outcome import OutputCheck, Timing, Verification
-from tvmflow.errors import InputError, MachineError
+from tvmflow.domain.model_jobs import CheckModel, Given
+from tvmflow.domain.outcome import OutputCheck, Verification
+from tvmflow.errors import InputError
 from tvmflow.native.measure import references
 from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.quantised import excuse_rounding
-from tvmflow.native.measure.rounds import Rounds, alternate
 from tvmflow.native.measure.samples import Arrays, nudged, read, redrawn, samples_for
 from tvmflow.runtime.lengths import lengths_among, trimmed
 
 Outputs = list[NDArray[Any]]
-
-
-def open_model(compiled: Compiled, environment: Environment) -> runtime.CompiledModel:
-    manifest = runtime.Manifest.of(compiled.manifest(environment))
-    try:
-        return runtime.CompiledModel(manifest, compiled.folder, threads=environment.threads)
-    except runtime.IncompatibleModelError as error:
-        raise MachineError(str(error)) from error
 
 
 def check_model(job: CheckModel) -> Verification:
@@ -110,25 +102,10 @@ def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator
 def _reference_for(
     model: ModelFiles, environment: Environment, inputs: Arrays
 ) -> tuple[Literal["onnxruntime", "unscheduled"], references.Reference, Outputs]:
-    if found := _onnx_runtime(model, environment.threads, inputs, optimise=False):
+    if found := references.try_onnx_runtime(model, environment.threads, inputs, optimise=False):
         return "onnxruntime", *found
     reference = references.unscheduled(model, environment)
     return "unscheduled", reference, reference(inputs.values())
-
-
-def _onnx_runtime(
-    model: ModelFiles | Given, threads: int, inputs: Arrays, optimise: bool
-) -> tuple[references.Reference, Outputs] | None:
-    """None where there is no ONNX source, or ONNX Runtime has no kernel for one of its nodes or types."""
-    if isinstance(model, Given) or model.function:
-        return None
-    try:
-        reference = references.onnx_runtime(model.source, threads, optimise)
-        return reference, reference(inputs.values())
-    except Exception as error:
-        if type(error).__name__ == "NotImplemented" or any(one.dtype.kind == "V" for one in inputs.values()):
-            return None
-        raise
 
 
 def _attempt(reference: references.Reference, inputs: Arrays) -> Outputs | None:
@@ -168,28 +145,3 @@ def _differs_rarely(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     if expected.dtype.kind not in "biu" or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
     return 0 < int(np.count_nonzero(actual != expected)) <= expected.size / 100
-
-
-def time_model(job: TimeModel) -> Timing:
-    model = open_model(job.compiled, job.environment)
-    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
-    contenders: dict[str, Callable[[], object]] = {"model": lambda: model(inputs)}
-    if job.rival:
-        rival = open_model(job.rival, job.environment)
-        contenders["reference"] = lambda: rival(inputs)
-    elif found := _onnx_runtime(job.model, model.threads, inputs, optimise=True):
-        contenders["reference"] = lambda: found[0](inputs.values())
-    return timing_of(alternate(contenders))
-
-
-def timing_of(rounds: Rounds) -> Timing:
-    if "reference" not in rounds.turns:
-        return Timing(seconds=rounds.seconds("model"), rounds=len(rounds))
-    low, speedup, high = rounds.speedup("model", over="reference")
-    return Timing(
-        seconds=rounds.seconds("model"),
-        reference_seconds=rounds.seconds("reference"),
-        speedup=speedup,
-        speedup_quartiles=(low, high),
-        rounds=len(rounds),
-    )

@@ -23,8 +23,8 @@ from tvmflow.models.arrays import Arrays, write_arrays
 from tvmflow.runtime import Manifest, guard, host
 from tvmflow.runtime.manifest import checksum
 from tvmflow.tracking import flavor
-from tvmflow.workflows.evidence import with_evidence
-from tvmflow.workflows.faults import result_of
+from tvmflow.workflows.steps.evidence import with_evidence
+from tvmflow.workflows.steps.faults import result_of
 
 WEIGHTS_FILE = "weights.npz"
 

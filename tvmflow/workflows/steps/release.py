@@ -20,9 +20,9 @@ from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
 from tvmflow.journal.state import RunState
 from tvmflow.tracking import flavor, registry, registry_upload, reuse
 from tvmflow.tracking.store import reaching_store
-from tvmflow.workflows.alias_contest import Contest
-from tvmflow.workflows.devices import with_devices
-from tvmflow.workflows.duel import time_against
+from tvmflow.workflows.steps.alias_contest import Contest
+from tvmflow.workflows.steps.devices import with_devices
+from tvmflow.workflows.steps.duel import time_against
 
 
 def release(

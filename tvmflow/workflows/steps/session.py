@@ -18,11 +18,11 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.summary import summarise
 from tvmflow.models import LoadedModel
-from tvmflow.tracking import reuse, store
+from tvmflow.tracking import links, reuse
 from tvmflow.tracking.named_records import records_of
 from tvmflow.tracking.projector import Projector
-from tvmflow.workflows.observer import Observer, resume_advice
-from tvmflow.workflows.release import release
+from tvmflow.workflows.steps.observer import Observer, resume_advice
+from tvmflow.workflows.steps.release import release
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EACCES)
 
@@ -45,7 +45,7 @@ class Session:
     def run(self, model: LoadedModel | ModelFiles, notices: Sequence[str]) -> Summary:
         """Carry the run to its end, and leave that ending in the journal and the store, whatever it is."""
         with Projector(self.run_id, self.folder) as projector, self._ending_recorded():
-            self.observer.opened(self.journal, self.settings, store.run_link(self.run_id))
+            self.observer.opened(self.journal, self.settings, links.run_link(self.run_id))
             self._notice(notices)
             self._work(model if isinstance(model, ModelFiles) else model.save(self.folder.model))
             self.executor.close()

@@ -1,0 +1,35 @@
+"""Time a whole compiled model, against a rival or ONNX Runtime."""
+
+from collections.abc import Callable
+
+from tvmflow.domain.model_jobs import TimeModel
+from tvmflow.domain.outcome import Timing
+from tvmflow.native.measure import references
+from tvmflow.native.measure.libraries import open_model
+from tvmflow.native.measure.rounds import Rounds, alternate
+from tvmflow.native.measure.samples import samples_for
+
+
+def time_model(job: TimeModel) -> Timing:
+    model = open_model(job.compiled, job.environment)
+    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
+    contenders: dict[str, Callable[[], object]] = {"model": lambda: model(inputs)}
+    if job.rival:
+        rival = open_model(job.rival, job.environment)
+        contenders["reference"] = lambda: rival(inputs)
+    elif found := references.try_onnx_runtime(job.model, model.threads, inputs, optimise=True):
+        contenders["reference"] = lambda: found[0](inputs.values())
+    return timing_of(alternate(contenders))
+
+
+def timing_of(rounds: Rounds) -> Timing:
+    if "reference" not in rounds.turns:
+        return Timing(seconds=rounds.seconds("model"), rounds=len(rounds))
+    low, speedup, high = rounds.speedup("model", over="reference")
+    return Timing(
+        seconds=rounds.seconds("model"),
+        reference_seconds=rounds.seconds("reference"),
+        speedup=speedup,
+        speedup_quartiles=(low, high),
+        rounds=len(rounds),
+    )
