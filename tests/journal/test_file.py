@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.failure import FailureKind
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.domain.task import Task, Variant, Workload
 from tvmflow.errors import InputError, MachineError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader, is_open, read_state
@@ -79,6 +81,31 @@ def test_entries_that_depend_on_a_damaged_line_are_left_out_too(path):
     path.write_text("\n".join(["the list of tasks was here", *lines, ""]))
     state = read_state(path)
     assert (state.trials, state.notices) == (0, ["a"])
+
+
+@settings(max_examples=30)
+@given(before=texts, after=texts)
+def test_candidates_are_read_back_across_a_damaged_line_and_a_reopening(before, after, tmp_path_factory):
+    path = tmp_path_factory.mktemp("read-back") / "journal.jsonl"
+    task = Task(
+        key="a", variants=(Variant(name="v", workloads=(Workload(hash="w", module="", arguments=""),)),)
+    )
+
+    def lose(journal, trace):
+        candidate = Candidate(origin=Origin.SEARCH, trace=trace)
+        journal.append(
+            events.TrialPassed(task="a", variant="v", workload="w", candidate=candidate, seconds=1)
+        )
+        return [journal.candidate_at(row.entry).trace for row in journal.state.tasks["a"].trials]
+
+    with Journal(path) as journal:
+        journal.append(events.TasksExtracted(graph=GraphPlan(), tasks=(task,)))
+        assert [lose(journal, trace) for trace in before][-1] == before
+    path.write_bytes(path.read_bytes() + b"damaged\n")
+    with Journal(path) as journal:
+        assert [lose(journal, trace) for trace in after][-1] == before + after
+        path.write_bytes(path.read_bytes()[:-3])
+        assert journal.candidate_at(journal.state.tasks["a"].trials[-1].entry) is None
 
 
 def test_a_newer_format_is_refused_and_left_alone(path):

@@ -224,3 +224,15 @@ class TestEarlierRecords:
         state = machine.tune(tmp_path, trials=0, earlier=records)
 
         assert (state.tasks["a"].status, state.tasks["a"].variant) == ("ok", "direct")
+
+
+def test_a_strategy_gets_the_traces_of_losers_from_the_journal_since_the_state_drops_them(tmp_path):
+    machine = Machine({"a": 1e-3})
+    machine.tune(tmp_path, strategy="evolutionary", trials=20)
+    state = machine.tune(tmp_path, strategy="evolutionary", trials=60)
+
+    trials = searched(state, "a")
+    assert [each.candidate.trace is not None for each in trials] == [each.wins for each in trials]
+    history = [candidate.trace for candidate, _ in machine.done(jobs.Propose)[-1].history]
+    journalled = {each.candidate.trace for each in events_in(tmp_path, events.Trial)}
+    assert len(set(history)) == len(history) > 20 and set(history) <= journalled - {None}

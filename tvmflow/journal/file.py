@@ -11,8 +11,9 @@ import filelock
 from pydantic import ValidationError
 
 from tvmflow.config.secrets import redact
+from tvmflow.domain.candidate import Candidate
 from tvmflow.errors import InputError
-from tvmflow.journal.events import FORMAT_VERSION, Entry, Event
+from tvmflow.journal.events import FORMAT_VERSION, Entry, Event, Trial
 from tvmflow.journal.folder import unwritable
 from tvmflow.journal.state import RunState
 
@@ -24,6 +25,8 @@ class Reader:
         self.path = path
         self.offset = 0
         """Where the last whole line ends."""
+        self.entry_offset = 0
+        """Where the last entry that it gave begins."""
         self.damaged_lines = 0
         self._check: RunState | None = None
         """After a damaged line, a fold that finds the entries that make no sense without it."""
@@ -40,6 +43,7 @@ class Reader:
                     self._check = self._fold_so_far()
                 self.offset += len(line)
                 if entry and self._applies(entry):
+                    self.entry_offset = self.offset - len(line)
                     yield entry
                 else:
                     self.damaged_lines += 1
@@ -101,7 +105,7 @@ class Journal:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # The wait outlasts another process's `is_open`.
                 opened.enter_context(_lock_of(path).acquire(timeout=0.5))
-                self._file = opened.enter_context(path.open("ab", buffering=0))
+                self._file = opened.enter_context(path.open("a+b", buffering=0))
                 self._load()
             except filelock.Timeout:
                 raise InputError(
@@ -116,15 +120,14 @@ class Journal:
         self._listeners.append(listener)
 
     def append(self, event: Event) -> None:
-        entry = Entry(number=self._number + 1, time=time.time(), event=event)
-        text = entry.model_dump_json()
-        if (safe := redact(text)) != text:
-            entry = Entry.model_validate_json(safe)
-        line = safe.encode() + b"\n"
+        text = redact(Entry(number=self._number + 1, time=time.time(), event=event).model_dump_json())
+        # Parsed again, it has no secrets, and shares its names with earlier entries.
+        entry, line = Entry.model_validate_json(text), text.encode() + b"\n"
         try:
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
+            self._lines[entry.number] = range(self._size, self._size + len(line))
             self._size += len(line)
             self._number += 1
             self.state.apply(entry)
@@ -139,6 +142,16 @@ class Journal:
         for listener in self._listeners:
             listener(entry)
 
+    def candidate_at(self, number: int) -> Candidate | None:
+        """Read a trial's candidate back, with its trace. None where its line has been damaged since."""
+        line = self._lines[number]
+        try:
+            self._file.seek(line.start)
+            event = Entry.model_validate_json(self._file.read(len(line))).event
+        except (OSError, ValidationError):
+            return None
+        return event.candidate if isinstance(event, Trial) else None
+
     def close(self) -> None:
         self._opened.close()
 
@@ -151,8 +164,10 @@ class Journal:
     def _load(self) -> None:
         """Fold what the file holds, and cut off a torn last line."""
         self.state, self._number = RunState(), 0
+        self._lines: dict[int, range] = {}
         reader = Reader(self.path)
         for entry in reader.new_entries():
+            self._lines[entry.number] = range(reader.entry_offset, reader.offset)
             self.state.apply(entry)
             self._number = entry.number
         self.damaged_lines = reader.damaged_lines

@@ -108,7 +108,7 @@ class RunState:
         self._advance_clock(entry)
         match event := entry.event:
             case events.TrialPassed() | events.TrialFailed():
-                self._add_trial(event)
+                self._add_trial(event, entry.number)
             case events.DuplicateSkipped():
                 state = self.known_tasks[event.task]
                 state.duplicates.append((len(state.attempts) - 1, event))
@@ -164,13 +164,13 @@ class RunState:
                 self.search_seconds += passed
         self.last_time = entry.time
 
-    def _add_trial(self, trial: events.TrialPassed | events.TrialFailed) -> None:
+    def _add_trial(self, trial: events.TrialPassed | events.TrialFailed, entry: int) -> None:
         if trial.candidate.origin is Origin.SEARCH:
             if isinstance(trial, events.TrialPassed):
                 self.valid_trials += 1
             else:
                 self.failed_trials += 1
-        self.known_tasks[trial.task].add(trial, self.trials, self.seconds)
+        self.known_tasks[trial.task].add(trial, entry, self.trials, self.seconds)
 
     def _replace_tasks(self, event: events.TasksExtracted, time: float) -> None:
         self.graph = self.next_graph = event.graph

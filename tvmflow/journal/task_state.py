@@ -22,6 +22,9 @@ class Attempt:
 @dataclass(frozen=True, slots=True)
 class TrialRow:
     trial: TrialPassed | TrialFailed
+    """One that lost is kept without its trace: a long search has many. `Journal.candidate_at` has it."""
+    entry: int
+    """Its number in the journal."""
     attempt: int
     """An index into its task's attempts."""
     number: int
@@ -115,9 +118,11 @@ class TaskState:
         chosen = self.chosen
         return chosen[0] if len(chosen) == 1 else self.best.get(workload)
 
-    def add(self, trial: TrialPassed | TrialFailed, number: int, elapsed: float) -> None:
+    def add(self, trial: TrialPassed | TrialFailed, entry: int, number: int, elapsed: float) -> None:
         cost = self._cost(trial) if isinstance(trial, TrialPassed) else None
-        self.trials.append(TrialRow(trial, len(self.attempts) - 1, number, elapsed, cost))
+        self.trials.append(
+            TrialRow(_without_losing_trace(trial), entry, len(self.attempts) - 1, number, elapsed, cost)
+        )
         self.search_trials += trial.candidate.origin is Origin.SEARCH
         if isinstance(trial, TrialFailed):
             return
@@ -150,3 +155,9 @@ class TaskState:
         if holder and holder.cost and trial.seconds and trial.holder_seconds:
             return holder.cost * trial.seconds / trial.holder_seconds
         return trial.seconds
+
+
+def _without_losing_trace(trial: TrialPassed | TrialFailed) -> TrialPassed | TrialFailed:
+    if isinstance(trial, TrialFailed) or trial.wins or trial.candidate.trace is None:
+        return trial
+    return trial.model_copy(update={"candidate": trial.candidate.model_copy(update={"trace": None})})

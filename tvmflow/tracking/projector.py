@@ -9,8 +9,8 @@ from typing import Self
 import mlflow
 
 from tvmflow.errors import MachineError, TvmflowError
+from tvmflow.heap import release_freed_memory
 from tvmflow.journal.folder import RunFolder
-from tvmflow.tracking.heap import release_freed_memory
 from tvmflow.tracking.projection import Projection
 from tvmflow.tracking.store import reaching_store
 

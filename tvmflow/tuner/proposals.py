@@ -8,7 +8,6 @@ from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import TRACE_REPLAY, Propose, Proposed
 from tvmflow.domain.task import Workload
-from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.task_state import TaskState
 from tvmflow.resolve import diagnosis, scripts
 from tvmflow.tuner.bench import Offer
@@ -69,7 +68,7 @@ def _job(run: Run, request: Request) -> Propose:
     task, workload = request.task, request.workload
     attempt = len(task.attempts) - 1
     history: list[tuple[Candidate, float | None]] = [
-        (row.trial.candidate, row.cost if isinstance(row.trial, TrialPassed) else None)
+        (run.journal.candidate_at(row.entry) or row.trial.candidate, row.cost)
         for row in task.trials
         if (row.attempt, row.trial.workload, row.trial.candidate.origin)
         == (attempt, workload.hash, Origin.SEARCH)

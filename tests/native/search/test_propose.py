@@ -147,3 +147,15 @@ def test_float32_search_does_not_import_the_tensor_intrinsics():
         "assert 'tvm.s_tir.tensor_intrin' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_evolution_keeps_the_records_that_it_reads_and_few_others():
+    options = {"strategy": "evolutionary", "population": 20}
+    candidates = propose(matmul(32), count=2 * WARM_UP, **options).candidates
+    seconds = np.random.default_rng(0).permutation(len(candidates)) + 1.0
+    history = tuple(zip(candidates, seconds.tolist(), strict=True))
+    for known in (history[:WARM_UP], history):
+        propose(matmul(32), count=64, history=known, **options)
+    (search,) = proposing._searches.values()
+    kept = sorted(float(record.run_secs[0]) for record in search._strategy._database.get_all_tuning_records())
+    assert kept[:4] == [1, 2, 3, 4] and len(kept) <= 8

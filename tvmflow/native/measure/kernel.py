@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Kernel, Measure, Measured
 from tvmflow.domain.task import Workload
+from tvmflow.heap import release_freed_memory
 from tvmflow.native.measure.agreement import TOLERANCES, compare, scaled_errors
 from tvmflow.native.measure.arguments import NUDGES, sample_arguments, written_arguments
 from tvmflow.native.measure.libraries import loaded
@@ -180,4 +181,5 @@ def _bench(workload: Workload, environment: Environment) -> _Bench:
     _benches.move_to_end(key)
     while len(_benches) > 2 and sum(bench.bytes for bench in _benches.values()) > MOST_CACHED_BYTES:
         _benches.popitem(last=False)
+        release_freed_memory()
     return _benches[key]

@@ -7,13 +7,15 @@ from tvm import s_tir
 
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.jobs import Propose, Proposed
+from tvmflow.heap import release_freed_memory
 from tvmflow.native.search import sampling
 from tvmflow.native.search.decisions import decisions_of
 from tvmflow.native.search.space import Space
 from tvmflow.native.search.strategy import WARM_UP, Strategy
 from tvmflow.native.workload import decode, replay, trace_json
 
-MOST_SEARCHES = 32
+MOST_SEARCHES = 16
+"""A search takes about 30 KB a candidate to keep, and 45 ms a candidate to rebuild."""
 _searches: OrderedDict[tuple[str, str, str], "Search"] = OrderedDict()
 
 
@@ -25,6 +27,7 @@ def propose(job: Propose) -> Proposed:
     _searches[key] = search
     if len(_searches) > MOST_SEARCHES:
         _searches.popitem(last=False)
+    release_freed_memory()
     return proposed
 
 
