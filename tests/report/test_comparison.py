@@ -36,15 +36,24 @@ def test_tasks_are_ranked_by_their_effect_on_the_model():
 
 def test_the_same_difference_is_noise_on_a_noisy_machine():
     for noise, verdict in ((0.001, "faster"), (0.5, "within noise")):
-        slow = digest(noise=noise, slowdown=1.15)
-        assert set(verdicts(slow, with_other_schedules(digest(noise=noise)))) == {verdict}
-        assert compare_runs([slow, digest(noise=noise)]).runs[1].against_first.verdict == verdict
+        slow, fast = digest(noise=noise, slowdown=1.15), with_other_schedules(digest(noise=noise))
+        assert set(verdicts(slow, fast)) == {verdict}
+        assert compare_runs([slow, fast]).runs[1].against_first.verdict == verdict
 
 
 def test_tasks_with_the_same_schedule_measure_the_drift_between_runs():
     drifted = digest(slowdown=1.4)
     drifted.schedules.popitem()
     assert sorted(verdicts(digest(), drifted)) == ["same schedule"] * 5 + ["within noise"]
+
+
+def test_a_model_of_the_same_schedules_is_called_slower_only_under_other_libraries():
+    first, drifted = digest(), digest(slowdown=1.4)
+    comparison = compare_runs([first, drifted])
+    assert "B has all the same schedules as A" in comparison_page(comparison, [first, drifted])
+    assert comparison.gate_failures(0.05)[0].endswith("though within noise.")
+    upgraded = dataclasses.replace(drifted, start=drifted.start.model_copy(update={"versions": {"tvm": "9"}}))
+    assert compare_runs([first, upgraded]).runs[1].against_first.verdict == "slower"
 
 
 def test_a_machine_that_slowed_the_reference_too_fails_no_gate():

@@ -133,7 +133,7 @@ class Comparison(Frozen):
             if against is None or untimed:
                 failures.append(f"{run.name} can't be held to the limit: it or {first.name} has no latency.")
             elif against.change > limit:
-                doubt = ", though within noise" if against.verdict == "within noise" else ""
+                doubt = ", though within noise" if against.verdict != "slower" else ""
                 failures.append(
                     f"{run.name} is {against.change:.1%} slower than {first.name}: "
                     f"over the limit of {100 * limit:g}%{doubt}."
@@ -161,7 +161,7 @@ def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
                 name=run.name,
                 summary=run.summary,
                 estimated_latency_ms=run.estimated_ms,
-                against_first=None if label == first else _model_change(runs[0], run),
+                against_first=None if label == first else _model_change(runs[0], run, changes[label]),
             )
             for label, run in labelled.items()
         ),
@@ -182,7 +182,7 @@ def _judge(change: float, noise: float) -> Verdict:
     return "slower" if change > 0 else "faster"
 
 
-def _model_change(old: RunDigest, new: RunDigest) -> ModelChange | None:
+def _model_change(old: RunDigest, new: RunDigest, tasks: dict[str, TaskChange]) -> ModelChange | None:
     if old.timing and new.timing:
         if old.timing.speedup and new.timing.speedup and _reference_identity(old) == _reference_identity(new):
             # Each run timed the same reference beside its model, so this ratio is free of drift.
@@ -195,9 +195,10 @@ def _model_change(old: RunDigest, new: RunDigest) -> ModelChange | None:
         change, noise, basis = new.estimated_ms / old.estimated_ms - 1, UNKNOWN_NOISE, "sum of kernels"
     else:
         return None
-    return ModelChange.model_validate(
-        {"change": change, "noise": noise, "basis": basis, "verdict": _judge(change, noise)}
-    )
+    same_kernels = {task.verdict for task in tasks.values()} == {"same schedule"}
+    same_code = same_kernels and old.start.versions == new.start.versions
+    verdict = "same schedule" if same_code else _judge(change, noise)
+    return ModelChange.model_validate({"change": change, "noise": noise, "basis": basis, "verdict": verdict})
 
 
 def _reference_identity(run: RunDigest) -> object:

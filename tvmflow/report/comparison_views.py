@@ -91,6 +91,8 @@ def _verdict(first: ComparedRun, run: ComparedRun) -> str:
         return f"{run.label} and {first.label} have no time in common to compare."
     change = f"{against.change:+.1%}" if against.change < 2 else f"{1 + against.change:.1f} times as long"
     detail = f"{against.basis}: {change}; noise: {against.noise:.1%}"
+    if against.verdict == "same schedule":
+        return f"{run.label} has all the same schedules as {first.label}, so they differ by noise ({detail})."
     if against.verdict == "within noise":
         return f"{run.label} is within noise of {first.label} ({detail})."
     return f"{run.label} is {against.verdict} than {first.label} ({detail})."
