@@ -1,6 +1,6 @@
 """Kill one run at random moments, resume it each time, and check that it ends whole.
 
-python benchmarks/kill_and_resume.py [--kills 50] [--seed 0] [--model segnet] [--ctrl-c] [OPTIONS OF TUNE]
+python benchmarks/kill_and_resume.py [--kills 50] [--seed 0] [--model NAME] [--ctrl-c] [OPTIONS OF TUNE]
 """
 
 import argparse
@@ -25,6 +25,8 @@ MOST_ENTRIES = 3
 """Each life gets to write up to this many entries, so that the kills reach every stage."""
 LONGEST_PAUSE = 1.5
 MOST_SECONDS_TO_END = 5
+TRIALS_A_KILL = 3
+"""Few enough that the kills also reach the stages after search."""
 
 
 class Ordeal:
@@ -86,6 +88,8 @@ class Ordeal:
         after = self.entries()
         self.check(after[: len(before)] == before, "an entry was lost")
         stages = [entry.event.stage for entry in after[len(before) :] if entry.event.type == "stage_entered"]
+        if has_finished and not stages and len(after) > len(before) and after[-1].event.type == "run_ended":
+            sys.exit("The run has no work left, so more kills would prove nothing. Choose a larger --model.")
         self.stages[stages[-1] if stages else "start-up"] += 1
         return True
 
@@ -155,10 +159,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--model", default="segnet", help="a zoo name or an absolute path")
+    parser.add_argument("--model", default="mobilenetv2", help="a zoo name or an absolute path")
     parser.add_argument("--ctrl-c", action="store_true", help="interrupt the run instead of killing it")
     arguments, others = parser.parse_known_args()
-    tune_arguments = [arguments.model, "--trials", str(2 * arguments.kills), *others]
+    tune_arguments = [arguments.model, "--trials", str(TRIALS_A_KILL * arguments.kills), *others]
     with tempfile.TemporaryDirectory() as folder:
         ordeal = Ordeal(Path(folder), tune_arguments, arguments.seed, arguments.ctrl_c)
         while ordeal.stages.total() < arguments.kills:
