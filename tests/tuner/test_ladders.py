@@ -228,7 +228,10 @@ def wait_much_longer(failure, plan):
 def mistaken(failure, plan):
     return plan.changed(bild_seconds=1)
 
-ALL = [mistaken, wait_much_longer]
+def endless(failure, plan):
+    return plan.changed(build_seconds=float("inf"))
+
+ALL = [mistaken, endless, wait_much_longer]
 NUMBER = 3
 '''
 
@@ -241,6 +244,7 @@ def test_the_users_remedies_come_first_and_a_faulty_one_is_only_skipped(tmp_path
     assert story(state.tasks["bad"].attempts) == ["build_error", "wait_much_longer"]
     assert summarise(state).failures[0].remedy == "Wait for our slow compiler."
     assert "mistaken" in state.notices[0] and "bild_seconds" in state.notices[0]
+    assert "endless" in state.notices[1] and "finite" in state.notices[1]
 
 
 @pytest.mark.parametrize(

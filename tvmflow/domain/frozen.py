@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-"""A measured time. What wasn't measured is None, never zero or a sentinel."""
+"""A finite time, as JSON can hold. What wasn't measured is None, never zero or a sentinel."""
 
 
 class Frozen(BaseModel):

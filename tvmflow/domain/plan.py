@@ -2,9 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveInt
 
-from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.frozen import Frozen, Seconds
 
 Layout = Literal["channels_last", "channels_first"]
 
@@ -47,8 +47,8 @@ class Plan(Adjustable):
     population: PositiveInt | None = None
     max_unroll: int | None = None
     max_threads_per_block: PositiveInt | None = None
-    build_seconds: PositiveFloat = 30
-    run_seconds: PositiveFloat = 30
+    build_seconds: Seconds = 30
+    run_seconds: Seconds = 30
     build_alone: bool = False
     """Build with no other job running, to leave it all the memory."""
     scratch: str | None = None
