@@ -77,7 +77,8 @@ class FinishedRun:
                 journal.append(
                     events.ModelChecked(verification=Verification(reference="onnxruntime", outputs=[check]))
                 )
-                journal.append(events.ModelTimed(timing=Timing(seconds=milliseconds / 1e3, rounds=5)))
+                timing = Timing(seconds=milliseconds / 1e3, reference_seconds=1.0, rounds=5)
+                journal.append(events.ModelTimed(timing=timing))
 
     def release(self, executor=None, **settings):
         with Journal(self.folder.journal) as journal:
