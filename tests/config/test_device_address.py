@@ -33,6 +33,7 @@ def test_an_address_is_read_as_people_type_it(typed, expected):
         "rpc://lab:70000/pi",
         "rpc://lab:9190/pi -timeout=1",
         "rpc://lab:9190/pi?wiat=1m",
+        "rpc://lab:9190/pi?wait=1m&wait=2m",
         "tcp://lab:9190/pi",
         "lab:9190/pi",
     ],

@@ -4,9 +4,8 @@ import re
 from urllib.parse import parse_qsl
 
 from tvmflow.config import values
-from tvmflow.config.secrets import redact
 from tvmflow.domain.device_jobs import DeviceAddress
-from tvmflow.errors import InputError
+from tvmflow.errors import InputError, did_you_mean
 
 SCHEME = "rpc://"
 DEFAULT_WAIT = 300.0
@@ -35,10 +34,9 @@ def parse_address(text: str) -> DeviceAddress:
     found = _ADDRESS.fullmatch(text[len(SCHEME) :].rpartition("@")[2])
     if not is_remote(text) or not found or not 0 < int(found["port"]) < 2**16:
         raise InputError(f"{_FORM}. A key has letters, digits and . : + - _ only.")
-    wait = DEFAULT_WAIT
-    for name, value in parse_qsl(redact(f"{SCHEME}?{found['query'] or ''}").partition("?")[2], True):
-        if name == "wait":
-            wait = values.duration(value)
-        elif value != "***":
-            raise InputError(f"{_FORM}. Only a wait may follow the key, as in ?wait=10m.")
+    # Any other key is taken for a token, which RPC has no use for.
+    query = [(name, value) for name, value in parse_qsl(found["query"] or "") if did_you_mean(name, ["wait"])]
+    if [name for name, _ in query] not in ([], ["wait"]):
+        raise InputError(f"{_FORM}. One wait may follow the key, as in ?wait=10m.")
+    wait = values.duration(query[0][1]) if query else DEFAULT_WAIT
     return DeviceAddress(found["bracketed"] or found["host"], int(found["port"]), found["key"], wait)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from textwrap import shorten
 
-from tvmflow.config.secrets import redact
+from tvmflow.config.secrets import redact_error
 from tvmflow.errors import InputError, MachineError
 from tvmflow.models.onnx_file import Found, read_onnx
 
@@ -55,6 +55,6 @@ def _download(address: str, folder: str) -> Path:
                 "models:/NAME@ALIAS and runs:/RUN_ID/NAME; check this one, and MLFLOW_TRACKING_URI."
             ) from error
         raise MachineError(
-            f"Can't download {address}: {shorten(redact(text), 400)} Check that the MLflow store is up, "
-            "and that you may read it."
+            f"Can't download {address}: {shorten(redact_error(text), 400)} "
+            "Check that the MLflow store is up, and that you may read it."
         ) from None  # Its text may hold the store's password.

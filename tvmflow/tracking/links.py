@@ -4,7 +4,7 @@ import shlex
 
 import mlflow
 
-from tvmflow.config.secrets import redact
+from tvmflow.config.secrets import MASK, read_address
 from tvmflow.tracking.store import experiment_of
 
 LOCAL_VIEWER = "http://127.0.0.1:5000"
@@ -17,15 +17,18 @@ def run_page(experiment_id: str, run_id: str) -> str:
 
 def run_link(run_id: str) -> str:
     """Return the run's page on the server, or on the `mlflow ui` that `viewer_command` starts."""
-    uri = redact(mlflow.get_tracking_uri())
-    viewer = uri.replace("://***@", "://").partition("?")[0].rstrip("/") if _is_server(uri) else LOCAL_VIEWER
+    uri = read_address(mlflow.get_tracking_uri()).shown
+    viewer = (
+        uri.replace(f"://{MASK}@", "://").partition("?")[0].rstrip("/") if _is_server(uri) else LOCAL_VIEWER
+    )
     return f"{viewer}/{run_page(experiment_of(run_id), run_id)}"
 
 
 def viewer_command() -> str | None:
     """Return the command that serves `run_link`, or None when a server does."""
-    uri = redact(mlflow.get_tracking_uri())
-    return None if _is_server(uri) else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    uri = mlflow.get_tracking_uri()
+    store = shlex.quote(uri) if read_address(uri).shown == uri else '"$MLFLOW_TRACKING_URI"'
+    return None if _is_server(uri) else f"mlflow ui --backend-store-uri {store}"
 
 
 def _is_server(uri: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 
+from tvmflow.config.secrets import redact
 from tvmflow.domain.provenance import Provenance
 from tvmflow.tracking import flavor, registry, registry_turns
 from tvmflow.tracking import registry_tags as tags
@@ -42,7 +43,9 @@ def log(
     if logged.status != LoggedModelStatus.READY:
         with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
             identifiers = {"model_id": model_id, "model_uuid": model_id, "run_id": run_id}
-            flavor.write_model(package, Path(folder), artifact_path=logged.artifact_location, **identifiers)
+            flavor.write_model(
+                package, Path(folder), artifact_path=redact(logged.artifact_location), **identifiers
+            )
             client.log_model_artifacts(model_id, folder)
         client.finalize_logged_model(model_id, LoggedModelStatus.READY)
     return model_id

@@ -1,5 +1,6 @@
 """Reaching the MLflow store, and reading from it."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from tvmflow.config.secrets import redact
+from tvmflow.config.secrets import read_address, redact_error
 from tvmflow.errors import MachineError, TvmflowError
 from tvmflow.report.text import shorten
 
@@ -29,24 +30,39 @@ def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     uri = uri or mlflow.get_tracking_uri()
+    for handler in logging.getLogger("mlflow").handlers:
+        handler.addFilter(_without_credentials)
     try:
         yield MlflowClient(uri)
     except TvmflowError:
         raise
     except Exception as error:
-        cause = shorten(redact(" ".join(str(error).split())), 400) or type(error).__name__
-        address = redact(uri)
+        address, said = read_address(uri), " ".join(redact_error(str(error), uri).split())
+        if address.is_ambiguous:
+            raise MachineError(
+                f"The MLflow store at {address.shown} failed, perhaps because its address was misread. "
+                "In a user, a password or a query, write @ as %40, / as %2F, ? as %3F and # as %23."
+            ) from None
+        cause = shorten(said, 400).rstrip(".") or type(error).__name__
+        holds_secrets = address.secrets or said != " ".join(str(error).split())
         raise MachineError(
-            f"The MLflow store at {address} failed: {cause.rstrip('.')}. "
+            f"The MLflow store at {address.shown} failed: {cause}. "
             "Check that it is up and writable, or set MLFLOW_TRACKING_URI to another."
-        ) from (error if address == uri else None)
+        ) from (None if holds_secrets else error)
+
+
+def _without_credentials(record: logging.LogRecord) -> bool:
+    """MLflow logs the errors of a store before it raises them."""
+    text = logging.Formatter().format(record)
+    record.msg, record.args, record.exc_info, record.exc_text = redact_error(text), None, None, None
+    return True
 
 
 def check_store() -> str:
     """Return the store's address once it has answered."""
     with reaching_store() as client:
         client.search_experiments(max_results=1)
-    return redact(mlflow.get_tracking_uri())
+    return read_address(mlflow.get_tracking_uri()).shown
 
 
 def all_pages(search: Callable[..., Any], **arguments: object) -> Iterator[Any]:

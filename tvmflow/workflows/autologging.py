@@ -14,7 +14,7 @@ import mlflow
 from mlflow.utils.autologging_utils import autologging_integration, safe_patch
 from tvm.s_tir import meta_schedule as ms
 
-from tvmflow.config.secrets import redact
+from tvmflow.config.secrets import redact, redact_error
 from tvmflow.domain.model import ModelInfo
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
@@ -148,7 +148,9 @@ class _Call(ExitStack):
         try:
             yield
         except BaseException as error:
-            message = f"The script's tuning raised {type(error).__name__}: {headline(str(error))}"
+            message = (
+                f"The script's tuning raised {type(error).__name__}: {headline(redact_error(str(error)))}"
+            )
             ended = events.RunEnded(exit_status=1, message=message.removesuffix(": "))
             raise
         finally:
@@ -161,7 +163,7 @@ class _Call(ExitStack):
             yield
         except Exception as error:
             log.debug("%s", loss, exc_info=True)
-            self._warn(f"{loss}: {headline(str(error)) or type(error).__name__}")
+            self._warn(f"{loss}: {headline(redact_error(str(error))) or type(error).__name__}")
 
     def _warn(self, text: str) -> None:
         if not self._silent:
