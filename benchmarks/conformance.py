@@ -21,7 +21,7 @@ from benchmarks.conformance_jobs import RunCase, Verdict
 from tvmflow.domain.failure import Fault
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor
-from tvmflow.journal.folder import home
+from tvmflow.journal.home import home
 
 KINDS = ("right", "refused", "wrong", "crashed")
 

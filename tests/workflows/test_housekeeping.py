@@ -5,7 +5,8 @@ import pytest
 
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.file import Journal
-from tvmflow.journal.folder import RunFolder, home
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.home import home
 from tvmflow.workflows.steps.housekeeping import KEEP_SECONDS, tidy
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from tvmflow.journal.folder import home, unwritable
+from tvmflow.journal.folder import unwritable
+from tvmflow.journal.home import home
 
 
 @contextmanager

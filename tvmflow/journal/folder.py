@@ -1,16 +1,10 @@
 """Where a run keeps its files on the machine that tunes."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from tvmflow.errors import MachineError
-
-
-def home() -> Path:
-    if chosen := os.environ.get("TVMFLOW_HOME"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tvmflow"
+from tvmflow.journal.home import home
 
 
 def unwritable(path: Path, error: OSError) -> MachineError:

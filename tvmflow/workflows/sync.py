@@ -7,7 +7,8 @@ from tvmflow.config.settings import Settings
 from tvmflow.errors import INTERRUPTED, InputError, MachineError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, Reader, is_open
-from tvmflow.journal.folder import RunFolder, home
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.home import home
 from tvmflow.journal.state import RunState
 from tvmflow.tracking import opening, runs, store
 from tvmflow.tracking.projector import Projector

@@ -4,7 +4,7 @@ import errno
 import sys
 from pathlib import Path
 
-from tvmflow.journal.folder import home
+from tvmflow.journal.home import home
 
 
 def refuse_deletion(event: str, arguments: tuple) -> None:

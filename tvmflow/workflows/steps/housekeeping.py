@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from tvmflow.execution.temporary import remove_abandoned
 from tvmflow.journal.file import is_open
-from tvmflow.journal.folder import RunFolder, home
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.home import home
 
 KEEP_SECONDS = 7 * 24 * 3600
 """How long a run's folder stays once its store holds everything."""

@@ -14,7 +14,7 @@ from tvmflow.execution.devices import MOST_DEVICES
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor, default_workers
 from tvmflow.execution.temporary import temporary_folder
-from tvmflow.journal.folder import home
+from tvmflow.journal.home import home
 from tvmflow.workflows.steps.devices import with_devices
 from tvmflow.workflows.steps.faults import result_of
 from tvmflow.workflows.steps.housekeeping import tidy
