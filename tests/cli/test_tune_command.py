@@ -7,9 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+import typer
 
 from tests.support.site import ROOT, Site
 from tvmflow.cli import main
+from tvmflow.cli.entry import build_app
 from tvmflow.config.settings import Settings
 
 
@@ -63,6 +65,10 @@ def test_a_small_model_is_tuned_tracked_verified_and_registered(site):
         (["segnet", "--time", "soon"], "--time must be a duration"),
         (["segnet", "--input", "input=1x3x48x48"], "Did you mean 'input0'"),
         (["segnet", "--target", "{llvm"], "target"),
+        (["segnet", "--target", "x86-64-v3", "--target=native"], "--target is given twice"),
+        (["segnet", "--reuse", "--no-reuse"], "--reuse or --no-reuse is given twice"),
+        (["segnet", "--input", '{"input0": [1], "input0": [2]}'], "--input gives 'input0' twice"),
+        (["segnett", "--seed", "1", "--seed", "1"], "Did you mean 'segnet'"),
         (["segnet", "--remedies", "missing.py:cures"], "missing.py"),
     ],
 )
@@ -79,6 +85,16 @@ def test_bad_input_gives_status_2_one_message_and_no_run(arguments, said, tmp_pa
     assert re.search(said, message)
     assert "Traceback" not in printed.err
     assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_no_command_drops_a_repeated_option(capsys):
+    for name, command in typer.main.get_command(build_app()).commands.items():
+        for option in command.params:
+            if option.param_type_name == "option" and not (option.is_flag or option.multiple):
+                with pytest.raises(SystemExit) as ending:
+                    main([name, option.opts[0], "1", option.opts[0], "2"])
+                assert ending.value.code == 2
+                assert f"{option.opts[0]} is given twice" in capsys.readouterr().err
 
 
 def test_debug_shows_the_traceback(capsys):

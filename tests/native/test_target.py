@@ -85,6 +85,8 @@ def test_gpu_targets_have_the_limits_that_candidates_are_checked_against(text):
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=skylak", "Did you mean 'skylake'"),
         ("llvm -mcp=skylake", "Did you mean 'mcpu'"),
         ("llvm -mcpu", "needs a value"),
+        ("llvm -mattr=+avx2 -mattr=+fma", "gives 'mattr' twice"),
+        ('{"kind": "llvm", "mcpu": "skylake", "mcpu": "znver3"}', "gives 'mcpu' twice"),
         ("llvm -num-cores=many", "whole number"),
         ("llvm -mtriple=foo-bar", "doesn't know the triple"),
         ("llvm -mattr=+warp9", "doesn't know the feature"),

@@ -119,6 +119,8 @@ def test_a_given_schedule_past_the_devices_limits_is_replaced(tmp_path):
     (task,) = state.tasks.values()
     assert (story(task.attempts), task.status) == (["device_limit", "replace_given_schedule"], "resolved")
     assert "past the device's limits" in reproduce(task.attempts[0].failure, tmp_path)
+    assert problem(state, settings_of()) is None
+    assert "no stand-in for your schedule" in problem(state, settings_of(strict=True))
 
 
 def test_a_given_schedule_that_gives_wrong_values_is_replaced(tmp_path):

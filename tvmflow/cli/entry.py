@@ -12,8 +12,9 @@ import typer
 
 from tvmflow import __version__
 from tvmflow.cli import import_commands, model_commands, run_commands, tune_commands
+from tvmflow.cli.repeats import Command
 from tvmflow.cli.signals import interruptible
-from tvmflow.config.secrets import redact
+from tvmflow.config.secrets import redact, redact_error
 from tvmflow.errors import INTERRUPTED, TvmflowError
 
 DEBUG_FLAG = "--debug"
@@ -31,6 +32,8 @@ def build_app() -> typer.Typer:
     app.callback()(_root)
     for commands in (tune_commands, run_commands, import_commands, model_commands):
         commands.register(app)
+    for command in app.registered_commands:
+        command.cls = Command
     return app
 
 
@@ -50,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:
-        print(redact(_describe(error, debug)), file=sys.stderr)
+        print(_describe(error, debug), file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, TvmflowError) else 1)
     sys.exit(0)
 
@@ -63,11 +66,11 @@ def _collect_less() -> None:
 
 def _describe(error: Exception, debug: bool) -> str:
     if debug:
-        return "".join(traceback.format_exception(error)).rstrip()
+        return redact_error("".join(traceback.format_exception(error)).rstrip())
     if isinstance(error, TvmflowError):
-        return f"Error: {error}"
+        return f"Error: {redact(str(error))}"
     return (
-        f"Error: {type(error).__name__}: {error}\n"
+        f"Error: {type(error).__name__}: {redact_error(str(error))}\n"
         f"tvmflow didn't expect this. Run it again with {DEBUG_FLAG}, and report what that prints."
     )
 

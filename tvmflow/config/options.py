@@ -123,7 +123,7 @@ OPTIONS = (
         "float16 rounds what convolutions and matrix products read.",
     ),
     Option("resolve", None, values.flag, "Retry failed tasks. With --no-resolve they are only diagnosed."),
-    Option("strict", None, values.flag, "Exit with 1 if any task falls back on a default schedule."),
+    Option("strict", None, values.flag, "Exit with 1 if a task gets a default schedule, or your own fails."),
     Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),
     Option("experiment", "NAME", values.text, "The MLflow experiment."),
     Option("config", "FILE", values.text, "A YAML file of options. Those given here win.", names_file=True),

@@ -117,11 +117,20 @@ def input_shapes(value: object) -> dict[str, Shape]:
     return shapes
 
 
+def without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a dict, which would otherwise keep the last of a key's values without a word."""
+    named: dict[str, Any] = {}
+    for name, value in pairs:
+        if named.setdefault(name, value) != value:
+            raise InputError(f"gives {name!r} twice, with different values.")
+    return named
+
+
 def _pairs(value: object) -> list[tuple[str, object]]:
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
-            value = json.loads(value)
-        except ValueError as error:
+            value = json.loads(value, object_pairs_hook=without_repeats)
+        except json.JSONDecodeError as error:
             raise InputError(f"isn't valid JSON: {error}.") from None
     if isinstance(value, Mapping):
         return [(str(name), extents) for name, extents in value.items()]

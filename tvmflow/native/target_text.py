@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 from tvm.target import Target, TargetKind, codegen
 
+from tvmflow.config.values import without_repeats
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.native import cpu
 
@@ -41,7 +42,7 @@ def to_config(target: Target) -> Config:
 
 def _from_json(text: str) -> Config:
     try:
-        config: Config = json.loads(text)
+        config: Config = json.loads(text, object_pairs_hook=_options)
     except json.JSONDecodeError as error:
         raise InputError(
             f"The target {text!r} isn't valid JSON: {error}. "
@@ -59,6 +60,7 @@ def _from_words(text: str) -> Config:
         raise InputError(f"The target {text!r} can't be read. {FORMS}") from None
     config = _from_name(name)
     types = {key: str(value) for key, value in TargetKind.options_from_name(config["kind"]).items()}
+    given = []
     while options:
         option = options.pop(0)
         key, equals, value = option.lstrip("-").partition("=")
@@ -69,8 +71,15 @@ def _from_words(text: str) -> Config:
             )
         if not equals and options and not options[0].startswith("-"):
             value = options.pop(0)
-        config[key] = _typed(key, value, types[key])
-    return config
+        given.append((key, _typed(key, value, types[key])))
+    return config | _options(given)
+
+
+def _options(pairs: list[tuple[str, Any]]) -> Config:
+    try:
+        return without_repeats(pairs)
+    except InputError as error:
+        raise InputError(f"The target {error} Give one.") from None
 
 
 def _from_name(name: str) -> Config:

@@ -1,7 +1,10 @@
 """Whether a tuned run has done its job."""
 
 from tvmflow.config.settings import Settings
+from tvmflow.domain.candidate import Origin
+from tvmflow.domain.outcome import Library
 from tvmflow.domain.summary import TaskStatus
+from tvmflow.journal.events import TrialFailed
 from tvmflow.journal.state import RunState
 
 _NAMED = 3
@@ -18,8 +21,18 @@ def problem(state: RunState, settings: Settings) -> str | None:
     if unresolved := _named(state, TaskStatus.UNRESOLVED):
         advice = "" if settings.resolve else " Run without --no-resolve to try the remedies."
         return f"No working schedule was found for {unresolved}.{advice}"
-    if settings.strict and (fallen := _named(state, TaskStatus.FALLBACK)):
+    return _not_as_asked(state, state.library) if settings.strict else None
+
+
+def _not_as_asked(state: RunState, library: Library) -> str | None:
+    for key, task in state.tasks.items():
+        given = [row.trial for row in task.trials if row.trial.candidate.origin is Origin.GIVEN]
+        if given and isinstance(last := given[-1], TrialFailed):
+            return f"--strict allows no stand-in for your schedule of {key}, which failed: {last.message}"
+    if fallen := _named(state, TaskStatus.FALLBACK):
         return f"--strict allows no fallback, and a default schedule was needed for {fallen}."
+    if untuned := library.kernels - library.kernels_with_record:
+        return f"--strict allows no fallback, and {untuned} of the model's kernels have a default schedule."
     return None
 
 
