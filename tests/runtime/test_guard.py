@@ -99,3 +99,20 @@ def test_a_newer_format_is_refused_and_a_new_field_is_not(folder):
     assert runtime.load(folder).inputs[0].name == "x"
     (folder / "manifest.json").write_text(json.dumps(stored | {"format_version": 2}))
     assert "Upgrade tvmflow" in refusal(folder)
+
+
+@on_x86
+@pytest.mark.parametrize("feature", ["avxvnniint8", "avx10.2", "amx-fp8", "avx9000"])
+def test_a_feature_that_linux_does_not_list_is_checked_too(built, folder, feature):
+    truth = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    if feature in truth and truth[feature].value:
+        assert host.missing_features((feature,)) == []
+    else:
+        dataclasses.replace(built.manifest, cpu_features=("sse2", feature)).write(folder)
+        assert f"this CPU lacks {feature}." in refusal(folder)
+
+
+def test_a_device_is_judged_by_its_flags_and_beyond_them_by_its_model():
+    needed, flags = ("avx2", "fma4", "avxvnniint8"), {"avx2", "sse2"}
+    assert host.lacking(needed, "x86_64", flags, lambda: {"avxvnniint8", "fma4"}) == ["fma4"]
+    assert host.lacking(needed, "x86_64", flags, set) == ["fma4", "avxvnniint8"]

@@ -5,15 +5,16 @@ import platform
 import re
 from pathlib import Path
 
-import tvm
 from tvm.target import Target, codegen
+
+from tvmflow.runtime import host
 
 # LLVM lists tuning hints and system instructions as features too. Generated code needs neither, and
 # virtual machines hide some of them, so only the extensions that code can use are a requirement.
 CODE_FEATURES = {
     "x86_64": r"s?sse[\d.]*a?|avx.*|amx-.*|fma4?|f16c|bmi2?|lzcnt|popcnt|movbe|xop|tbm|gfni|adx"
     r"|egpr|ndd|ccmp|cf|nf|ppx|push2pop2|zu",
-    "aarch64": r"neon|fp-armv8|fullfp16|fp16fml|dotprod|i8mm|bf16|sve2?|sme2?|lse|rdm|rcpc|sha3|complxnum",
+    "aarch64": "|".join(host.ARM_FEATURES),
     "arm": r"neon|vfp[234]|fp16|fp-armv8|fullfp16|dotprod|hwdiv-arm",
     "riscv64": r"[macfdv]|z[bfv]\w+",
 }
@@ -63,9 +64,8 @@ def features(target: Target) -> tuple[str, ...]:
 
 
 def missing_here(target: Target) -> tuple[str, ...]:
-    """Return the features of a target for this platform that this machine says it lacks."""
-    present = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
-    return tuple(name for name in features(target) if name in present and not present[name].value)
+    """Return the features of a target for this platform that this machine lacks."""
+    return tuple(host.missing_features(features(target)))
 
 
 def this_model() -> str:

@@ -67,6 +67,13 @@ with tvm.transform.PassContext(instruments=[CheckLimits()], config=CONFIG):
 print("It is within the device's limits.")
 """
 
+_CHECK_MACHINE = """
+offered = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+lacking = [name for name in CPU_FEATURES if name in offered and not offered[name].value]
+if lacking or not tvm.target.codegen.llvm_get_system_triple().replace("arm64", "aarch64").startswith(MACHINE):
+    raise SystemExit(f"This machine can't run the target's code: it needs {MACHINE} with {CPU_FEATURES}.")
+"""
+
 _RUN = """
 
 def run(library, device):
@@ -176,7 +183,7 @@ def for_schedule(
     body = _LOAD + (_TENSOR_CORES if trace and '"Tensorize"' in trace else "")
     body += (_REPLAY if trace else _UNSCHEDULED) + _BUILD
     if step == "run":
-        body += _RUN
+        body += _CHECK_MACHINE + _RUN
     elif environment.on_gpu:
         body += _CHECK_LIMITS
     return _script(
@@ -204,7 +211,7 @@ def for_model(failure: Failure, source: Path, prepared: Path, environment: Envir
     if failure.evidence.get("stage") != "import" or failure.kind is FailureKind.WRONG_RESULT:
         body += _COMPILE
     if failure.kind is FailureKind.WRONG_RESULT or failure.evidence.get("stage") == "verify":
-        body += _COMPARE
+        body += _CHECK_MACHINE + _COMPARE
     return _script(failure, environment, body, SOURCE=str(source), IMPORTED=str(prepared))
 
 
@@ -212,7 +219,8 @@ def _script(failure: Failure, environment: Environment, body: str, **values: obj
     about = f"{failure.kind.value}, seen with apache-tvm {environment.tvm_version}. {failure.cause}"
     printable = "".join(letter if letter.isprintable() else " " for letter in about)
     comment = textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="# ")
-    values = {"TARGET": environment.target, **values}
+    machine = {"MACHINE": environment.architecture, "CPU_FEATURES": environment.cpu_features}
+    values = {"TARGET": environment.target, **(machine if _CHECK_MACHINE in body else {}), **values}
     constants = "".join(f"{name} = {value!r}\n" for name, value in values.items() if value is not None)
     # Python would take a comment on the first two lines for the file's encoding, if it looked like one.
     return f"#!/usr/bin/env python\n#\n{comment}\n\n{constants}\n{body}"

@@ -5,20 +5,19 @@ import importlib
 import math
 import os
 import platform
+from collections.abc import Callable, Set
 from importlib import metadata
 from pathlib import Path
 
 ARCHITECTURE_NAMES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
-# The extensions that LLVM may use for tensor code: its name for each, and Linux's. Targets list many
-# more (random numbers, ciphers, tuning hints), which hypervisors often hide and kernels never use.
+# Linux's flag for each of LLVM's features, where it has one. Asking LLVM itself takes seconds.
 X86_FEATURES = {
-    **{name: name for name in ("ssse3", "sse4a", "popcnt", "movbe", "bmi2", "f16c", "fma", "fma4", "xop")},
-    **{name: name for name in ("gfni", "avx", "avx2", "avx512f", "avx512bw", "avx512cd", "avx512dq")},
-    **{name: name for name in ("avx512vl", "avx512ifma", "avx512vbmi")},
-    **{
-        f"avx512{name}": f"avx512_{name}" for name in ("vbmi2", "vnni", "bitalg", "vpopcntdq", "bf16", "fp16")
-    },
+    **{name: name for name in ("sse", "sse2", "ssse3", "sse4a", "popcnt", "movbe", "bmi2", "adx", "tbm")},
+    **{name: name for name in ("f16c", "fma", "fma4", "xop", "gfni", "avx", "avx2", "avx512f", "avx512bw")},
+    **{name: name for name in ("avx512cd", "avx512dq", "avx512vl", "avx512ifma", "avx512vbmi")},
+    **{f"avx512{name}": f"avx512_{name}" for name in ("vbmi2", "vnni", "bitalg", "vpopcntdq")},
+    **{f"avx512{name}": f"avx512_{name}" for name in ("bf16", "fp16", "vp2intersect")},
     **{f"amx-{name}": f"amx_{name}" for name in ("tile", "int8", "bf16")},
     "sse3": "pni",
     "sse4.1": "sse4_1",
@@ -28,13 +27,19 @@ X86_FEATURES = {
     "avxvnni": "avx_vnni",
 }
 ARM_FEATURES = {
-    **{name: name for name in ("sve", "sve2", "sme", "sme2", "i8mm", "bf16")},
+    **{name: name for name in ("sve", "sve2", "sve2p1", "sme", "sme2", "sme2p1", "i8mm", "bf16", "sha3")},
+    **{name: name for name in ("cssc", "mops", "faminmax", "hbc")},
+    "fp-armv8": "fp",
     "neon": "asimd",
     "fullfp16": "asimdhp",
     "fp16fml": "asimdfhm",
     "dotprod": "asimddp",
     "rdm": "asimdrdm",
     "lse": "atomics",
+    "rcpc": "lrcpc",
+    "complxnum": "fcma",
+    "fptoint": "frint",
+    "sve-b16b16": "sveb16b16",
 }
 FEATURES = {"x86_64": X86_FEATURES, "aarch64": ARM_FEATURES}
 
@@ -49,14 +54,44 @@ def system() -> str:
 
 
 def missing_features(needed: tuple[str, ...]) -> list[str]:
-    """Return those of LLVM's features that this CPU is known to lack."""
-    known = FEATURES.get(architecture(), {})
-    checked = [name for name in needed if name in known]
-    if flags := _linux_flags():
-        return [name for name in checked if known[name] not in flags]
-    # Elsewhere numpy has asked the CPU, though about fewer extensions.
+    """Return those of LLVM's features that this CPU can't be shown to have."""
+    flags = _linux_flags()
+    # An emulator shows its host's flags, and numpy has asked the CPU itself.
     detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return [name for name in checked if detected.get(known[name].replace("_", "").upper()) is False]
+    known = FEATURES.get(architecture(), {})
+    if any(flag in flags and detected.get(flag.replace("_", "").upper()) is False for flag in known.values()):
+        flags = frozenset()
+    return lacking(needed, architecture(), flags, _llvm_features)
+
+
+def lacking(
+    needed: tuple[str, ...], architecture: str, flags: Set[str], llvm_features: Callable[[], Set[str]]
+) -> list[str]:
+    """Judge a CPU by Linux's flags, and by LLVM for each feature that they say nothing about."""
+    known = FEATURES.get(architecture, {})
+    if flags.isdisjoint(known.values()):
+        known = {}
+    return [
+        name for name in needed if not (known[name] in flags if name in known else name in llvm_features())
+    ]
+
+
+@functools.cache
+def _llvm_features() -> frozenset[str]:
+    """What the CPU says of itself, and beyond that what its model has. Empty where TVM has no LLVM."""
+    tvm = importlib.import_module("tvm")
+    ask = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures", allow_missing=True)
+    if ask is None:
+        return frozenset()
+    codegen = tvm.target.codegen
+    model = {
+        "kind": "llvm",
+        "mtriple": codegen.llvm_get_system_triple(),
+        "mcpu": codegen.llvm_get_system_cpu(),
+    }
+    features = dict.fromkeys(map(str, codegen.llvm_get_cpu_features(tvm.target.Target(model))), True)
+    features |= {str(name): bool(present.value) for name, present in ask().items()}
+    return frozenset(name for name, present in features.items() if present)
 
 
 @functools.cache

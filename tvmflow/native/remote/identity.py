@@ -2,8 +2,11 @@
 
 import re
 
+from tvm.target import Target
+
 from tvmflow.native import cpu, gpu_state
 from tvmflow.native.remote.device import Device
+from tvmflow.native.target import host_target
 from tvmflow.runtime import host
 
 
@@ -39,12 +42,22 @@ class Identity:
         """Say what the target needs and the device lacks, if anything."""
         environment = self._device.environment
         listed = re.search(r"^(?:flags|Features)\s*:(.*)$", self._cpuinfo, re.MULTILINE)
-        known = host.FEATURES.get(environment.architecture, {})
         flags = set(listed[1].split()) if listed else set()
-        missing = [name for name in environment.cpu_features if name in known and known[name] not in flags]
         # An emulator may show its host's flags, which say nothing about this architecture.
-        if missing and flags & set(known.values()):
+        is_emulated = flags and not flags & set(host.FEATURES.get(environment.architecture, {}).values())
+        missing = host.lacking(environment.cpu_features, environment.architecture, flags, self._features)
+        if missing and not is_emulated:
             return f"its CPU lacks {', '.join(missing)}"
         if environment.on_gpu and not self._device.processor.exist:
             return f"its TVM finds no {environment.kind} device"
         return None
+
+    def _features(self) -> set[str]:
+        """Return what the device's model of CPU has. Only a TVM with LLVM can name it."""
+        try:
+            name = str(self._device.session.get_function("target.llvm_get_system_cpu")())
+        except AttributeError:
+            return set()
+        triple = str(host_target(self._device.environment).attrs["mtriple"])
+        known = name in cpu.names(triple)
+        return set(cpu.features(Target({"kind": "llvm", "mtriple": triple, "mcpu": name})) if known else ())
