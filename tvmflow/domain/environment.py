@@ -1,9 +1,20 @@
 """What a measurement depends on, beyond the kernel itself."""
 
 import hashlib
+from typing import Any
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.task import Task
+
+NO_LOOP_VECTORISER = "-vectorize-loops:bool=0"
+"""LLVM 22's loop vectoriser can read `x[j % 3, i % 4]` as `x[j % 3, i]`."""
+
+
+def without_loop_vectoriser(target: dict[str, Any]) -> dict[str, Any]:
+    """Vectors that a schedule asks for don't depend on it."""
+    if target["kind"] != "llvm" or NO_LOOP_VECTORISER in target.get("cl-opt", ()):
+        return target
+    return target | {"cl-opt": [*target.get("cl-opt", ()), NO_LOOP_VECTORISER]}
 
 
 class Environment(Frozen):

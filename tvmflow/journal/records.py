@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tvmflow.domain.candidate import Origin, Record
+from tvmflow.domain.environment import without_loop_vectoriser
 from tvmflow.files import write_atomically
 from tvmflow.journal.state import RunState
 
@@ -35,7 +36,8 @@ def best_records(state: RunState) -> tuple[Record, ...]:
 def write_database(state: RunState, folder: Path) -> None:
     """Write only the kept records: TVM picks by lowest time, which noise could give to a loser."""
     environment = state.start.environment if state.start else None
-    target = json.loads(environment.target) if environment else None
+    # Plain TVM builds all kernels for this one target, and can't tell which of them need the guard.
+    target = without_loop_vectoriser(json.loads(environment.target)) if environment else None
     indices: dict[str, int] = {}
     workload_lines, record_lines = [], []
     for record in best_records(state):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tvmflow.domain.candidate import Candidate, Origin, Record
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.domain.task import SPLIT_SUFFIX, Task, Variant
+from tvmflow.domain.trace import why_no_schedule
 from tvmflow.journal.task_state import TaskState
 from tvmflow.tuner.bench import Offer
 from tvmflow.tuner.recovery import Recovery
@@ -38,7 +39,7 @@ class Earlier:
             covered,
             key=lambda variant: sum(self._standing[part.hash].seconds or 0 for part in variant.workloads),
         )
-        offers = _untried(task, variant, self._standing)
+        offers = self._untried(task, variant, self._standing)
         if self._exactly and not offers:
             self._run.notice(f"The record for {task.task.key} doesn't work here, so it got another schedule.")
         return offers
@@ -46,7 +47,7 @@ class Earlier:
     def contenders(self, task: TaskState) -> list[Offer]:
         """Return the records of other environments, which count only if they win here."""
         whole = [variant for variant in task.task.variants if len(variant.workloads) == 1]
-        return [offer for variant in whole for offer in _untried(task, variant, self._foreign)]
+        return [offer for variant in whole for offer in self._untried(task, variant, self._foreign)]
 
     def covers(self, task: Task) -> bool:
         return bool(self._covered(task))
@@ -67,14 +68,16 @@ class Earlier:
     def _covered(self, task: Task) -> list[Variant]:
         return [each for each in task.variants if all(part.hash in self._standing for part in each.workloads)]
 
-
-def _untried(task: TaskState, variant: Variant, records: dict[str, Record]) -> list[Offer]:
-    tried = {(row.trial.workload, row.trial.candidate.origin) for row in task.trials}
-    offers = []
-    for workload in variant.workloads:
-        if record := records.get(workload.hash):
+    def _untried(self, task: TaskState, variant: Variant, records: dict[str, Record]) -> list[Offer]:
+        tried = {(row.trial.workload, row.trial.candidate.origin) for row in task.trials}
+        offers = []
+        for workload in variant.workloads:
+            if not (record := records.get(workload.hash)):
+                continue
             origin = Origin.FALLBACK if record.fallback else Origin.REUSED
-            if (workload.hash, origin) not in tried and workload.hash not in task.best:
+            if problem := why_no_schedule(record.trace):
+                self._run.notice(f"A stored record for {task.task.key} was refused: {problem}.")
+            elif (workload.hash, origin) not in tried and workload.hash not in task.best:
                 candidate = Candidate(origin=origin, decisions=record.decisions, trace=record.trace)
                 offers.append(Offer(task, variant.name, workload, candidate))
-    return offers
+        return offers

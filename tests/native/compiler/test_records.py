@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import workers
 from tvmflow.domain.candidate import Candidate, Origin
+from tvmflow.domain.environment import NO_LOOP_VECTORISER
 from tvmflow.domain.model import ModelInfo
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.journal import events
@@ -61,3 +62,17 @@ def test_plain_tvm_applies_the_records_to_the_logged_module(seconds, tmp_path, m
     expected = onnxruntime.InferenceSession(files.source).run(None, {"x": image})
     for actual, wanted in zip(workers.run_model(tmp_path / "model.so", image), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("seconds", [0.001, None])
+def test_the_recipe_gets_a_tile_right_that_llvm_would_miscompile(seconds, tmp_path, monkeypatch):
+    graph = "g (float[5,8,1] x) => (float[25,128,1] y) <int64[3] n = {5, 16, 1}> { y = Tile(x, n) }"
+    export_records(workers.onnx_files(tmp_path, graph), tmp_path, seconds)
+    monkeypatch.chdir(tmp_path)
+    records = tmp_path / "records/database_tuning_record.json"
+    assert NO_LOOP_VECTORISER in records.read_text()
+    if seconds:  # As the first release stored them.
+        records.write_text(records.read_text().replace(f'"{NO_LOOP_VECTORISER}"', ""))
+    exec(APPLY, {})
+    x = workers.random_array(5, 8, 1)
+    np.testing.assert_array_equal(workers.run_model(tmp_path / "model.so", x)[0], np.tile(x, (5, 16, 1)))

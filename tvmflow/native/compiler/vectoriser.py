@@ -1,16 +1,13 @@
-"""Keeps LLVM's loop vectoriser away from the kernels that it miscompiles.
-
-LLVM 22 can read `x[j % 3, i % 4]` as `x[j % 3, i]`. Vectors that a schedule asks for don't depend on it.
-"""
+"""Keeps LLVM's loop vectoriser away from the kernels that it miscompiles."""
 
 import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from tvmflow.domain.environment import without_loop_vectoriser
 from tvmflow.native.expressions import nodes_in, substitute, variables_in
 from tvmflow.native.target_text import to_config
 
-NO_LOOP_VECTORISER = "-vectorize-loops:bool=0"
 REMAINDERS = (tirx.FloorMod, tirx.Mod)
 QUOTIENTS = (tirx.FloorDiv, tirx.Div)
 
@@ -22,8 +19,7 @@ def build_for_cpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
 def safe_target(module: tvm.IRModule, target: Target) -> Target:
     if not any(isinstance(func, tirx.PrimFunc) and wraps_around(func) for func in module.functions.values()):
         return target
-    config = to_config(target)
-    return Target(config | {"cl-opt": [*config.get("cl-opt", ()), NO_LOOP_VECTORISER]})
+    return Target(without_loop_vectoriser(to_config(target)))
 
 
 def wraps_around(func: tirx.PrimFunc) -> bool:
