@@ -38,7 +38,7 @@ def row(page, start):
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    pages = [ROOT / "README.md", *DOCS.glob("*.md"), *ROOT.glob("projects/*/README.md")]
+    pages = [*ROOT.glob("*.md"), *DOCS.glob("*.md"), *ROOT.glob("projects/*/README.md")]
     assert [
         (page.name, file.name, heading)
         for page in pages

@@ -118,3 +118,19 @@ def test_disabling_stops_the_logging(client):
 )
 def test_a_kernels_name_gives_its_operators(name, operators):
     assert operators_in(name) == operators
+
+
+@pytest.mark.scenario
+def test_a_retrys_wrong_schedule_never_reaches_the_database(monkeypatch):
+    def spoilt(module, environment):
+        schedule = tvm.s_tir.Schedule(module)
+        schedule.cache_write(schedule.get_sblock("doubled"), 0, "global")
+        schedule.unsafe_set_dtype(schedule.get_sblock("doubled"), 0, "int8")
+        return schedule
+
+    monkeypatch.setattr("tvmflow.native.script.tuning.fallback_schedule", spoilt)
+    autolog(resolve=True)
+    database = tune([64, 128], 2)
+    _, second = state_of(mlflow.last_active_run()).tasks.values()
+    assert (second.status, second.attempts[-1].failure.kind) == ("unresolved", "wrong_result")
+    assert not database.has_workload(as_module(doubling(128)))

@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mlflow.pyfunc
 import numpy as np
 import onnx
 import pytest
 
+import tvmflow
 from tests.runtime.libraries import affine, build
 from tests.support.tracked import own_store
 from tests.workflows.releases import INPUTS, FinishedRun, Replaying, scale_of
@@ -73,15 +75,51 @@ def test_verify_marks_a_version_and_gives_it_the_free_alias(client, built, comma
     assert "Unverified" not in version.description
 
 
-def test_a_version_that_fails_verify_is_marked_and_shunned(client, built, command):
-    FinishedRun(client, built).release(name="wrong")
-    onnx.save(affine(scale=5.0), Path(locate("wrong").location, "source", "source.onnx"))
-    assert "DISAGREES" in command("verify", "wrong", status=1)
+def spoil(address):
+    onnx.save(affine(scale=5.0), Path(locate(address).location, "source", "source.onnx"))
+
+
+def test_a_version_that_fails_verify_loses_its_aliases_and_loads_no_more(client, built, command, tmp_path):
+    run = FinishedRun(client, built)
+    run.release(name="wrong", alias="staging")
+    spoil("wrong")
+    said = command("verify", "wrong", status=1)
+    assert "DISAGREES" in said and "@champion was removed" in said and "@staging was removed" in said
     version = registry.find(client, "wrong", 1)
-    assert (version.state, version.latency_ms) == ("failed", None)
+    assert (version.state, version.latency_ms, version.aliases) == ("failed", None, ())
     assert "failed its check" in command("promote", "wrong/1", "--unverified", status=2)
-    with pytest.raises(Exception, match="failed its check"):
-        scale_of("wrong")
+    for address in (version.uri, version.source, f"runs:/{run.run_id}/model", locate(version.uri).location):
+        assert "failed its check" in command("export", address, tmp_path / "out", status=3)
+        for load in (tvmflow.load_model, mlflow.pyfunc.load_model):
+            with pytest.raises(Exception, match="failed its check"):
+                load(address)
+    assert not (tmp_path / "out").exists()
+
+    onnx.save(affine(), Path(locate(version.uri).location, "source", "source.onnx"))
+    command("verify", version.uri)
+    assert scale_of("wrong") == 2
+
+
+def test_a_failed_versions_aliases_go_to_a_build_of_the_same_model(client, built, command, tmp_path):
+    FinishedRun(client, built, milliseconds=5).release(name="heirs")
+    FinishedRun(client, build(affine(3.0), tmp_path), milliseconds=1).release(name="heirs")
+    FinishedRun(client, built, milliseconds=1).release(name="heirs", precision="float16")
+    FinishedRun(client, built, milliseconds=1, agrees=None).release(name="heirs")
+    FinishedRun(client, built, milliseconds=2, target="another").release(name="heirs")
+    for milliseconds in (6, 7):
+        FinishedRun(client, built, milliseconds=milliseconds).release(name="heirs")
+    spoil("models:/heirs/1")
+    assert "@champion moved to version 6" in command("verify", "models:/heirs/1", status=1)
+    assert registry.find(client, "heirs", "@champion").number == 6
+
+
+def test_a_version_that_only_its_tag_calls_failed_is_refused(client, built, command, tmp_path):
+    """As the first release marked it."""
+    FinishedRun(client, built).release(name="tagged")
+    client.set_model_version_tag("tagged", "1", "tvmflow.state", "failed")
+    assert "failed its check" in command("export", "models:/tagged@champion", tmp_path / "out", status=3)
+    with pytest.raises(tvmflow.MachineError, match="failed its check"):
+        scale_of("models:/tagged@champion")
 
 
 def test_verify_refuses_another_machines_model(client, built, command):
@@ -112,6 +150,11 @@ def test_the_exported_example_needs_only_tvm(client, built, command, tmp_path):
         [sys.executable, "-c", script, folder / "example.py", "in.npz", "out.npz"], cwd=tmp_path, check=True
     )
     assert np.load(tmp_path / "out.npz")["y"][0, 0] == scale_of(folder) == 2
+
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"architecture": "riscv64"}))
+    refused = subprocess.run([sys.executable, folder / "example.py"], capture_output=True, text=True)
+    assert (refused.returncode, "built for riscv64" in refused.stderr) == (1, True)
 
 
 def test_a_model_of_another_flavor_is_told_apart(client, command, tmp_path):

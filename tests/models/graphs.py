@@ -7,6 +7,8 @@ from onnx import numpy_helper
 
 from tvmflow import models
 from tvmflow.config.settings import Settings
+from tvmflow.domain.model import GraphFacts
+from tvmflow.runtime.results import results_of
 
 
 def parse(graph, opset=17, ir_version=10, **weights):
@@ -34,6 +36,15 @@ def run(model, inputs):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
+def run_prepared(loaded, inputs):
+    """Give the prepared model's results as the loader would, and raise as it would."""
+    names, facts = (
+        [value.name for value in loaded.prepared.graph.output],
+        GraphFacts.of(loaded.prepared.metadata_props),
+    )
+    return list(results_of(names, run(loaded.prepared, inputs), facts.input_errors).values())
+
+
 def assert_same(actual, expected, tolerance=1e-4):
     for found, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
@@ -43,7 +54,7 @@ def assert_repaired(model, folder, **settings):
     """The prepared model computes what ONNX Runtime makes of the model as it was given."""
     loaded = load(model, folder, **settings)
     onnx.checker.check_model(loaded.prepared, full_check=True)
-    assert_same(run(loaded.prepared, loaded.samples), run(model, loaded.samples))
+    assert_same(run_prepared(loaded, loaded.samples), run(model, loaded.samples))
     return loaded
 
 

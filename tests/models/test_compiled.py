@@ -109,9 +109,3 @@ def test_a_function_whose_result_is_bfloat16(tmp_path):
     loaded = load(parse("(bfloat16[2,4] x) => (bfloat16[2,4] y) { y = Tanh(x) }"), tmp_path)
     y = first_build(loaded.save(tmp_path / "model"), tmp_path / "compiled")(loaded.samples)["y"]
     assert_same([y.astype(FLOAT)], [np.tanh(loaded.samples["x"].astype(FLOAT))], 2**-7)
-
-
-def test_a_callers_bad_index_stays_inside_the_table(tmp_path):
-    model = parse("(int64[3] i) => (float[3] y) { y = Gather(table, i) }", table=FLOAT([1, 2, 3]))
-    compiled = first_build(load(model, tmp_path).save(tmp_path / "model"), tmp_path / "compiled")
-    assert compiled({"i": LONG([-2, 2**40, -(2**40)])})["y"].tolist() == [2, 3, 1]

@@ -14,6 +14,8 @@ from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.model_check import check_model
 from tvmflow.runtime.lengths import trimmed
+from tvmflow.tracking.flavor import copy_runtime
+from tvmflow.workflows.export import LOADER
 
 ENDINGS = [
     "y = NonZero(x)",
@@ -60,6 +62,7 @@ def test_a_compiled_model_cuts_its_outputs_for_callers_the_check_and_the_example
     assert model(0 * x)["places"].shape == (2, 0)
 
     model.manifest.write(compiled.folder)
+    copy_runtime(compiled.folder, LOADER)
     example = compiled.folder / "example.py"
     example.write_text(Path(workflows.__file__).with_name("export_example.py").read_text())
     np.savez(tmp_path / "in.npz", x=x)

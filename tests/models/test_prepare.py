@@ -49,10 +49,10 @@ def test_the_reference_can_run_the_oldest_and_newest_opsets(tmp_path, opset):
         assert_same(run(model, loaded.samples), [loaded.samples["x"] ** 2])
 
 
-def test_an_operator_too_new_for_the_reference_is_noted(tmp_path):
+def test_a_model_too_new_for_onnx_runtime_keeps_its_own_source(tmp_path):
     loaded = load(parse("(float[9] x) => (float[9] y) { y = Expm1(x) }", 29), tmp_path)
-    assert_same(run(loaded.source, loaded.samples), [np.expm1(loaded.samples["x"])])
-    assert "runs the repaired model as the reference" in loaded.notices[-1]
+    assert operators(loaded.source) == ["Expm1"]
+    assert_same(run(loaded.prepared, loaded.samples), [np.expm1(loaded.samples["x"])])
 
 
 def test_running_totals_take_few_steps(tmp_path):

@@ -18,6 +18,7 @@ from tests.support.workers import ORIN
 from tvmflow import models
 from tvmflow.config.settings import Settings
 from tvmflow.domain.candidate import Candidate, Origin
+from tvmflow.domain.trace import why_no_schedule
 from tvmflow.native.measure.arguments import sample_arguments
 from tvmflow.native.schedule.gpu_product import KNOBS
 from tvmflow.native.workload import decode, encode, replay
@@ -102,6 +103,7 @@ def test_a_converted_convolution_is_offered_tensor_cores_and_its_model_compiles(
     folder, workload, candidates = tensorized
     sources = [workers.device_source(replay(decode(workload), each.trace).mod, ORIN) for each in candidates]
     assert sources and all("mma_sync" in source for source in sources)
+    assert {why_no_schedule(each.trace) for each in candidates} == {None}
 
     files = models.saved_files(folder / "saved")
     (task,) = (task for task in workers.extract(files, ORIN).tasks if "conv2d" in task.operators)

@@ -18,7 +18,7 @@ from tvmflow.domain.provenance import Provenance
 from tvmflow.models.arrays import write_arrays
 from tvmflow.native.target import describe_target
 from tvmflow.runtime import Manifest
-from tvmflow.runtime.manifest import checksum
+from tvmflow.runtime.manifest import FORMAT_VERSION, checksum
 
 
 def parse(text):
@@ -62,7 +62,7 @@ class Built:
         return Provenance(**{"name": self.info.name, "source": "source.onnx"} | plain | changes)
 
 
-def build(model, folder, file="model.so", where=None):
+def build(model, folder, file="model.so", where=None, batched=()):
     folder.mkdir(parents=True, exist_ok=True)
     where = where or environment()
     onnx.save(model, folder / "source.onnx")
@@ -73,12 +73,14 @@ def build(model, folder, file="model.so", where=None):
     samples = {one.name: np.asarray(random.uniform(-3, 3, one.shape), one.dtype) for one in inputs}
     write_arrays(samples, folder / "samples.npz")
     library = Library(
+        format_version=FORMAT_VERSION,
         file=file,
         sha256=checksum(folder / file),
         inputs=inputs,
         outputs=outputs,
         kernels=len(model.graph.node),
         kernels_with_record=0,
+        batched=batched,
     )
     source = folder / "source.onnx"
     info = ModelInfo(name=model.graph.name, source=str(source), sha256=checksum(source), weights="trained")

@@ -25,7 +25,7 @@ LARGE = 1 << 15
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    return build(affine(), tmp_path_factory.mktemp("affine"))
+    return build(affine(), tmp_path_factory.mktemp("affine"), batched=("x", "shift"))
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +95,17 @@ def test_a_wrong_call_never_reaches_native_code(built, inputs, words):
         model(inputs)
     assert all(word in str(raised.value) for word in words), raised.value
     assert not kernels
+
+
+@pytest.mark.parametrize(
+    ("format_version", "words"), [(1, "run: tvmflow rebuild models:/affine/1$"), (2, "no test showed")]
+)
+def test_a_batch_that_no_test_vouches_for_is_not_split(built, format_version, words):
+    manifest = dataclasses.replace(built.manifest, batched=(), format_version=format_version)
+    model = runtime.CompiledModel(manifest, built.folder, address="models:/affine/1")
+    assert model({"x": X, "shift": SHIFT})["y"].shape == (2, 3)
+    with pytest.raises(runtime.CallError, match=words):
+        model({"x": np.vstack([X, X]), "shift": np.vstack([SHIFT, SHIFT])})
 
 
 @pytest.mark.parametrize("allocate", [aligned_empty, lambda shape, dtype: np.empty(LARGE + 1, dtype)[1:]])

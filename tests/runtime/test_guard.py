@@ -11,6 +11,7 @@ from tvmflow import runtime
 from tvmflow.native import cpu
 from tvmflow.native.target import host_target
 from tvmflow.runtime import host
+from tvmflow.runtime.manifest import FORMAT_VERSION
 
 on_x86 = pytest.mark.skipif(host.architecture() != "x86_64", reason="names x86 CPUs")
 
@@ -97,7 +98,7 @@ def test_a_newer_format_is_refused_and_a_new_field_is_not(folder):
     stored = json.loads((folder / "manifest.json").read_text())
     (folder / "manifest.json").write_text(json.dumps(stored | {"added_later": 1}))
     assert runtime.load(folder).inputs[0].name == "x"
-    (folder / "manifest.json").write_text(json.dumps(stored | {"format_version": 2}))
+    (folder / "manifest.json").write_text(json.dumps(stored | {"format_version": FORMAT_VERSION + 1}))
     assert "Upgrade tvmflow" in refusal(folder)
 
 

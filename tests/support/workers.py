@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 import onnx.parser
 import tvm
-import tvm_ffi
-from tvm import relax, te, tirx
+from tvm import relax, te
 
 from tvmflow.domain.candidate import Candidate, Origin, Record
 from tvmflow.domain.jobs import Build, Compile, DescribeTarget, ExtractTasks, Propose
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan, Plan
 from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.compiler.serial import without_threads
 from tvmflow.native.dispatch import handle
 from tvmflow.native.target import tvm_target
 from tvmflow.native.workload import encode
@@ -113,19 +113,9 @@ def random_array(*shape, seed=0):
 
 
 def on_cpu(module, *arrays):
-    """Run a GPU schedule's loops one after another, and return all arguments as it left them.
-
-    Each thread fills all of its shared buffers itself, so this can't show a missing barrier.
-    """
-
-    def serial(loop):
-        if loop.thread_binding is None:
-            return loop
-        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
-
-    func = module["main"]
+    """Run a GPU schedule's loops one after another, and return all arguments as it left them."""
     tensors = [tvm.runtime.tensor(array) for array in arrays]
-    tvm.compile(func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, serial))), "llvm")(*tensors)
+    tvm.compile(without_threads(module)["main"], "llvm")(*tensors)
     return [tensor.numpy() for tensor in tensors]
 
 

@@ -23,7 +23,8 @@ def save(built, folder):
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    return save(build(affine(), tmp_path_factory.mktemp("built")), tmp_path_factory.mktemp("saved"))
+    built = build(affine(), tmp_path_factory.mktemp("built"), batched=("x", "shift"))
+    return save(built, tmp_path_factory.mktemp("saved"))
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from tvmflow.domain.environment import Environment, Roofline
 from tvmflow.domain.model import ModelFiles, TensorSpec
 from tvmflow.domain.outcome import Library, OutputCheck, Timing, Verification
 from tvmflow.domain.task import Task, Variant, Workload
+from tvmflow.runtime.manifest import FORMAT_VERSION
 
 KNOBS = {"rows": (4, 6, 2, 8), "lanes": (16, 8, 32), "order": ("rows", "lanes")}
 BEST = {"rows": 2, "lanes": 32, "order": "rows"}
@@ -63,7 +64,7 @@ class Machine:
         return self.interfere(job) or getattr(self, f"_{type(job).__name__}")(job)
 
     def true_seconds(self, trace):
-        workload, decisions = json.loads(trace)
+        _, workload, decisions = json.loads(trace)
         key, variant, _, layout = workload.split("/")
         misses = sum(decisions.get(name) != value for name, value in BEST.items())
         return self.seconds[key] * self.factors.get(variant, 0.6) * self.layouts[layout] * 1.2**misses
@@ -97,13 +98,13 @@ class Machine:
 
     def _Propose(self, job):
         numbers = range(len(job.history), min(len(job.history) + job.count, 40))
-        traces = (json.dumps([job.workload.hash, {"sample": n} | (BEST if n > 9 else {})]) for n in numbers)
+        traces = (trace_of(job.workload.hash, {"sample": n} | (BEST if n > 9 else {})) for n in numbers)
         return jobs.Proposed(tuple(Candidate(origin=Origin.SEARCH, trace=trace) for trace in traces))
 
     def _Build(self, job):
         candidate = job.candidate or Candidate(origin=Origin.FALLBACK)
-        trace = candidate.trace or json.dumps([job.workload.hash, candidate.decisions])
-        workload, decisions = json.loads(trace)
+        trace = candidate.trace or trace_of(job.workload.hash, candidate.decisions)
+        _, workload, decisions = json.loads(trace)
         code = json.dumps([workload, {name: value for name, value in decisions.items() if name != "idle"}])
         return jobs.Built(trace.encode(), trace, "listing", code, 0.2)
 
@@ -122,7 +123,9 @@ class Machine:
         digest = hashlib.sha256(content).hexdigest()
         (job.folder / "weights.npz").write_bytes(content)
         files = {"file": "model.so", "sha256": digest, "weights": "weights.npz", "weights_sha256": digest}
-        return Library(inputs=(), outputs=OUTPUTS, tasks=tasks, **files, **counts)
+        return Library(
+            format_version=FORMAT_VERSION, inputs=(), outputs=OUTPUTS, tasks=tasks, **files, **counts
+        )
 
     def _CheckModel(self, job):
         return verification(agrees=True)
@@ -140,6 +143,11 @@ class Machine:
 
     def _ProfileModel(self, job):
         return dict(self.seconds)
+
+
+def trace_of(workload, decisions):
+    """A trace with no steps, followed by what the simulated times depend on."""
+    return json.dumps([[], workload, decisions])
 
 
 def verification(agrees):

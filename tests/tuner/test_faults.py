@@ -38,7 +38,7 @@ def by_node(state):
 def python_files(folder, text):
     path = folder / "kernel.py"
     path.write_text("from tvm import s_tir, te, tirx\n" + textwrap.dedent(text))
-    return ModelFiles(path, path, function="kernel")
+    return ModelFiles(path, path.with_suffix(".json"), function="kernel")
 
 
 def reproduce(failure, folder):

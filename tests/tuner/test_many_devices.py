@@ -1,6 +1,5 @@
 """With remote devices, trials overlap each other and the builds. No outcome may suffer from it."""
 
-import json
 import threading
 from collections import Counter
 from concurrent.futures import Future
@@ -8,7 +7,7 @@ from concurrent.futures import Future
 import pytest
 
 from tests.tuner import harness, simulation
-from tests.tuner.simulation import BEST, Machine, task_of
+from tests.tuner.simulation import BEST, Machine, task_of, trace_of
 from tvmflow.domain import jobs
 from tvmflow.domain.failure import Fault
 from tvmflow.journal import events
@@ -52,7 +51,7 @@ def test_overlapping_trials_find_the_best_and_each_beat_the_holder_of_its_day(ta
 
     holders, tried = {}, Counter()
     for trial in harness.events_in(tmp_path, events.TrialPassed):
-        trace = json.dumps([trial.workload, trial.candidate.decisions])
+        trace = trace_of(trial.workload, trial.candidate.decisions)
         tried[trace] += 1
         if trial.task in holders and (trial.wins or trial.holder_seconds):
             ratio = machine.true_seconds(trace) / holders[trial.task]

@@ -31,7 +31,7 @@ def test_a_machine_without_a_compiler_is_refused_before_any_run(command, tmp_pat
     monkeypatch.delenv("CXX", raising=False)
     status, printed = command("tune", "segnet")
     assert (status, "compiler" in printed) == (3, True), printed
-    assert not (tmp_path / "home" / "runs").exists()
+    assert not list(tmp_path.glob("home/runs/*"))
 
 
 @pytest.mark.parametrize("arguments", [["doctor"], ["tune", "segnet"]])

@@ -76,7 +76,7 @@ def test_the_name_always_loads_the_right_weights(store_template, tmp_path):
         rebuilt = registry.find(client, "net", 6)
         assert (rebuilt.state, rebuilt.tags[tags.REBUILT_FROM]) == ("unverified", "models:/net/5")
         assert rebuilt.tags[tags.TRAINING_RUN] == training.info.run_id
-        assert rebuilt.has_weights_of(registry.find(client, "net", 5))
+        assert rebuilt.tags[tags.IDENTITY] == registry.find(client, "net", 5).tags[tags.IDENTITY]
         assert_loads("net", 5, new)
         assert verify("models:/net/6").verified
         assert_loads("net", [5, 6], new)

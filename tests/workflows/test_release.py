@@ -3,6 +3,7 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import mlflow.pyfunc
 import pytest
 from mlflow import MlflowClient
 
@@ -124,11 +125,15 @@ def test_other_weights_stay_behind_however_fast_unless_asked(client, two, three,
     assert (scale_of(name), scale_of(f"{name}@staging"), executor.duels) == (2, 3, 0)
 
 
-def test_seeded_weights_are_said_and_never_stand_in_the_way(client, two, three, name):
+def test_seeded_weights_are_said_and_give_way_to_trained_ones(client, two, three, name, caplog):
     FinishedRun(client, two, weights="seeded").release(name=name)
     assert "seeded weights, not trained" in registry.find(client, name, 1).description
-    gated = FinishedRun(client, three).release(Replaying(0.1), name=name, fail_if_slower=0.05)
-    assert not gated.gate_failed
+    for load in (tvmflow.load_model, mlflow.pyfunc.load_model):
+        caplog.clear()
+        load(f"models:/{name}/1")
+        assert "has seeded weights" in caplog.text
+    assert FinishedRun(client, three).release(Replaying(0.1), name=name, fail_if_slower=0.05).gate_failed
+    assert FinishedRun(client, three).release(Replaying(0.1), name=name).aliases == ("champion",)
     FinishedRun(client, two, weights="seeded").release(Replaying(5.0), name=name)
     assert scale_of(name) == 3
 

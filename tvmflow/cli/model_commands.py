@@ -10,11 +10,12 @@ import typer
 from tvmflow.cli.shared_options import Json, as_for_tune
 from tvmflow.cli.tables import print_table
 from tvmflow.cli.watching import watch
-from tvmflow.config.options import parse_options
+from tvmflow.config.options import BY_NAME, parse_options
 
 if TYPE_CHECKING:
     from tvmflow.tracking.registry import Version
 
+DATA_HELP = "An .npz of sample inputs, in place of those stored with the model."
 Address = Annotated[
     str, typer.Argument(metavar="MODEL_URI", help="models:/NAME/VERSION, models:/NAME@ALIAS, or NAME.")
 ]
@@ -32,11 +33,13 @@ def models(
     """List the registered versions, with their target, latency and state."""
     from tvmflow.report import text
     from tvmflow.tracking import registry
+    from tvmflow.tracking.registry_download import identity_of
     from tvmflow.tracking.store import reaching_store
 
     with reaching_store() as client:
         names = [name] if name else sorted(registry.names(client))
-        rows = [_row(one) for each in names for one in registry.versions(client, each) if one.compiled]
+        found = [one for each in names for one in registry.versions(client, each) if one.compiled]
+        rows = [_row(one, identity_of(client, one)) for one in found]
     if as_json:
         typer.echo(json.dumps(rows, indent=2))
         return
@@ -57,12 +60,12 @@ def _cells(row: dict[str, Any]) -> list[str]:
         row["target"],
         text.milliseconds(row["latency_ms"]),
         row["state"],
-        f"{row['weights']} {row['model_sha256'][:8]}",
+        " ".join([row["weights"], row["model_sha256"][:8], *row["model_sha256"].split("-")[1:]]),
         "yes" if row["runs_here"] else "no",
     ]
 
 
-def _row(version: "Version") -> dict[str, Any]:
+def _row(version: "Version", identity: str) -> dict[str, Any]:
     from tvmflow.tracking import registry_tags as tags
 
     return {
@@ -74,7 +77,7 @@ def _row(version: "Version") -> dict[str, Any]:
         "latency_ms": version.latency_ms,
         "state": version.state,
         "weights": version.weights,
-        "model_sha256": version.tags[tags.IDENTITY],
+        "model_sha256": identity,
         "runs_here": version.mismatch() is None,
         "run_id": version.run_id,
     }
@@ -97,6 +100,7 @@ def verify(
     measure: Annotated[
         str | None, typer.Option(metavar="WHERE", help="local, or rpc://HOST:PORT/KEY for a remote device.")
     ] = None,
+    data: Annotated[str | None, as_for_tune("data", DATA_HELP)] = None,
     as_json: Json = False,
 ) -> None:
     """Check and time a model on this machine or a remote device, and mark its version with the result."""
@@ -105,8 +109,8 @@ def verify(
     from tvmflow.report import text
     from tvmflow.workflows.verify import verify
 
-    result = verify(address, measure)
-    verb = "agrees" if result.verified else "DISAGREES"
+    result = verify(address, measure, data)
+    verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
     lines = [f"{result.model_uri} {verb} with {REFERENCE_NAMES[result.reference]}."]
     if result.latency_ms:
         lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
@@ -126,20 +130,23 @@ def rebuild(
     threads: Annotated[str | None, as_for_tune("threads")] = None,
     time: Annotated[str | None, as_for_tune("time", "Also search for this long. Default: no search.")] = None,
     alias: Annotated[str | None, as_for_tune("alias")] = None,
+    data: Annotated[str | None, as_for_tune("data", DATA_HELP)] = None,
+    store_data: Annotated[bool, typer.Option("--store-data", help=BY_NAME["store_data"].help)] = False,
     as_json: Json = False,
 ) -> None:
     """Make a new version from a stored model's source, with those of its records that still apply."""
     from tvmflow.workflows.rebuild import rebuild
 
     options = {"target": target, "measure": measure, "threads": threads, "time": time, "alias": alias}
-    watch(lambda observer: rebuild(address, options, observer), as_json)
+    samples = {"data": data, "store_data": store_data or None}
+    watch(lambda observer: rebuild(address, options | samples, observer), as_json)
 
 
 def export(
     address: Address,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an empty folder.")],
 ) -> None:
-    """Write the library, its manifest, and an example that runs it with TVM's runtime alone."""
+    """Write the library, its loader, and an example that runs it with TVM's runtime alone."""
     from tvmflow.workflows.export import EXAMPLE_FILE, export
 
     stored, manifest = export(address, folder)

@@ -92,6 +92,9 @@ OPTIONS = (
         "input", "NAME=SHAPE", values.input_shapes, "Fix an input's shape: images=1x3x224x224. Repeatable."
     ),
     Option("data", "FILE", values.text, "An .npz of sample inputs, by name.", names_file=True),
+    Option(
+        "store_data", None, values.flag, "Store the --data samples with the version, for all who read it."
+    ),
     Option("space", "auto|stock", values.choice("auto", "stock"), "stock is TVM's own pipeline and rules."),
     Option(
         "measure",

@@ -20,6 +20,7 @@ class Settings(Frozen):
     records: str | None = None
     input: dict[str, tuple[int, ...]] = {}
     data: str | None = None
+    store_data: bool = False
     space: Literal["auto", "stock"] = "auto"
     measure: str = "local"
     executor: Literal["local", "ray"] = "local"

@@ -148,6 +148,8 @@ class Build(Job[Built]):
     scratch: Path
     trace_only: bool = False
     """Make the schedule and stop, to get the trace of one whose build fails or hangs."""
+    serial: bool = False
+    """The trace is another device's. Its GPU threads, if it has any, become plain loops."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The model that a run tunes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from tvmflow.domain.frozen import Frozen
 
@@ -11,6 +11,10 @@ SEEDED_NOTICE = (
     "This model has seeded weights, not trained ones: its speed is real, its predictions mean nothing. "
     "For a real model, pass your own export: tvmflow tune your-export.onnx, or -P model=your-export.onnx"
 )
+
+FACTS_KEY = "tvmflow.facts"
+RETURNED_FILE = "returned.json"
+"""Holds the module and weights that a Python source returned."""
 
 Array = TypeVar("Array")
 
@@ -35,6 +39,21 @@ class ModelInfo(Frozen):
     training_run_id: str | None = None
 
 
+class GraphFacts(Frozen):
+    """What an ONNX graph no longer shows once tvmflow has changed it. The file's metadata keeps it."""
+
+    open_inputs: tuple[str, ...] = ()
+    """Those whose first axis was dynamic."""
+    constant_inputs: tuple[str, ...] = ()
+    """Those whose default value has become a constant."""
+    input_errors: tuple[str, ...] = ()
+    """Of a prepared model: what each flag in its last output means."""
+
+    @classmethod
+    def of(cls, metadata: Iterable[Any]) -> Self:
+        return cls.model_validate_json(next((each.value for each in metadata if each.key == FACTS_KEY), "{}"))
+
+
 @dataclass(frozen=True)
 class ModelFiles:
     """A checked model on disk, as workers read it."""
@@ -42,11 +61,20 @@ class ModelFiles:
     source: Path
     """The user's model as the reference runs it: an ONNX file with fixed shapes, or a Python file."""
     prepared: Path
-    """What TVM imports: the source after repairs."""
+    """What TVM imports: the source after repairs, or the file of what a Python function returned."""
     samples: Path | None = None
     """An `.npz` with an array for each input, by name. Workers generate them where it is None."""
     function: str | None = None
     """The function to call in a Python file."""
+    private: bool = False
+    """Whether `samples` are the user's own. Neither they nor values drawn from them may reach the store."""
+    generated: Path | None = None
+    """The samples that stand in for private ones."""
+
+    @property
+    def shareable(self) -> Self:
+        """The same model, with samples that may be stored."""
+        return replace(self, samples=self.generated, private=False) if self.private else self
 
     @property
     def reference(self) -> Literal["onnxruntime", "unscheduled"]:

@@ -28,11 +28,13 @@ class Given:
     """An `.npz` of inputs, by name."""
     outputs: Path | None
     """An `.npz` of what they should give, by name."""
+    private = False
+    """A script hands these over in order to have them stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckModel(Job[Verification]):
-    """Compare the outputs with the given ones, or ONNX Runtime's, or else the unscheduled build's."""
+    """Compare the outputs with the given ones, or with those of the first reference that runs the source."""
 
     lane = Lane.MODEL
     compiled: Compiled
@@ -74,3 +76,36 @@ class DescribeOutputs(Job[tuple[TensorSpec, ...]]):
     compiled: Compiled
     samples: Path
     environment: Environment
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindBatch(Job[tuple[str, ...]]):
+    """Find the inputs that may be split along their first axis without a change to any result."""
+
+    lane = Lane.MODEL
+    compiled: Compiled
+    model: ModelFiles | Given
+    environment: Environment
+    runs_library: bool
+    """Whether the library may be run here, for a model that has no ONNX source."""
+    flop: int = 0
+    """Of one call. A cheap model is tried with a larger batch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteExpected(Job[str]):
+    """Put samples and the reference's outputs in a file beside a library, and give the file's name."""
+
+    lane = Lane.MODEL
+    timeout: float = 3600
+    compiled: Compiled
+    model: ModelFiles | Given
+    environment: Environment
+
+
+@dataclass(frozen=True, kw_only=True)
+class HashModule(Job[str | None]):
+    """Give the hash of what a Python source returned. It is run only if that isn't stored yet."""
+
+    lane = Lane.MODEL
+    model: ModelFiles

@@ -5,17 +5,21 @@ from typing import Literal, Self
 from tvmflow.domain.frozen import Frozen, Seconds
 from tvmflow.domain.model import TensorSpec
 
-ReferenceKind = Literal["onnxruntime", "given", "unscheduled"]
-"""What a model's outputs are checked against."""
+ReferenceKind = Literal["onnxruntime", "evaluator", "given", "unscheduled", "repaired"]
+"""What a model's outputs are checked against. The last shares our repairs, so it verifies nothing."""
 
 REFERENCE_NAMES = {
     "onnxruntime": "ONNX Runtime",
+    "evaluator": "ONNX's reference evaluator",
+    "repaired": "the unscheduled build of the repaired model",
     "given": "the given outputs",
     "unscheduled": "the unscheduled build",
 }
 
 
 class Library(Frozen):
+    format_version: int = 1
+    """That of the manifest which describes it."""
     file: str
     """Its name in the compiled model's folder."""
     sha256: str
@@ -30,13 +34,19 @@ class Library(Frozen):
     weights: str | None = None
     """The `.npz` of a library whose weights were detached, in the same folder."""
     weights_sha256: str | None = None
+    input_errors: tuple[str, ...] = ()
+    constant_inputs: tuple[str, ...] = ()
+    batched: tuple[str, ...] = ()
+    expected: str | None = None
+    expected_sha256: str | None = None
+    """These five are the manifest's. The last three are found when the library is stored."""
 
 
 class OutputCheck(Frozen):
     name: str
     agrees: bool
     error: float | None
-    """The largest difference. None when shapes, types or NaNs differ."""
+    """The largest difference. None when shapes, types or NaNs differ, or the samples are private."""
     depends_on_input: bool | None = None
     problem: str | None = None
 
@@ -44,6 +54,8 @@ class OutputCheck(Frozen):
 class Verification(Frozen):
     reference: ReferenceKind
     outputs: tuple[OutputCheck, ...]
+    needs_data: bool = False
+    """Only the user's own samples drive the model: generated ones don't."""
 
     @classmethod
     def of_crash(cls, reference: ReferenceKind, library: Library, problem: str) -> Self:
@@ -58,16 +70,31 @@ class Verification(Frozen):
         return bool(self.outputs) and all(output.agrees for output in self.outputs)
 
     @property
+    def verifies(self) -> bool:
+        return self.passed and self.reference != "repaired"
+
+    @property
     def problems(self) -> list[str]:
         return [f"The output {one.name!r} is wrong: {one.problem}." for one in self.outputs if not one.agrees]
 
     @property
     def caveats(self) -> list[str]:
-        return [
-            f"The output {one.name!r} was the same for two different inputs, so its check proves little."
-            for one in self.outputs
-            if one.depends_on_input is False
+        caveats = [
+            f"The output {name!r} was the same for several different inputs, so its check proves little."
+            for name in self.constant_outputs
         ]
+        if self.reference == "repaired":
+            caveats.append(
+                "Neither ONNX Runtime nor ONNX's reference evaluator can run the original model, so nothing "
+                "can verify this one. Export it with an opset and types that ONNX Runtime has."
+            )
+        if self.needs_data:
+            caveats.append("Generated samples can't drive this model, so `verify` and `rebuild` need --data.")
+        return caveats
+
+    @property
+    def constant_outputs(self) -> list[str]:
+        return [one.name for one in self.outputs if one.depends_on_input is False]
 
 
 class Timing(Frozen):
@@ -91,4 +118,4 @@ class Registration(Frozen):
     """Why the alias moved or stayed, and how to move it."""
     verified: bool = False
     gate_failed: bool = False
-    """`--fail-if-slower` wasn't met."""
+    """`--fail-if-slower` wasn't met, or the alias that was asked for stayed."""

@@ -1,6 +1,7 @@
 """`provenance.json`: how a stored model was made. A stored format: only add fields with defaults."""
 
 import hashlib
+from typing import Literal
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.frozen import Frozen
@@ -24,15 +25,29 @@ class Provenance(Frozen):
     function: str | None = None
     """The function to call in a Python source."""
     settings: dict[str, str] = {}
-    """The options that decide how the source is cut into kernels, and so which records apply."""
+    """The options that decide its kernels, and so which records apply, and its generated samples."""
+    samples: Literal["generated", "given", "unusable"] | None = None
+    """What the stored samples are. `unusable` ones are generated, and can't drive the model.
+
+    None for a version of the first release, which stored the arrays of `--data` without saying so.
+    """
 
     @property
     def verified(self) -> bool:
-        return self.verification is not None and self.verification.passed
+        return self.verification is not None and self.verification.verifies
+
+    @property
+    def failed(self) -> bool:
+        return self.verification is not None and not self.verification.passed
+
+    @property
+    def precision(self) -> str:
+        return self.settings.get("precision", "model")
 
     @property
     def identity(self) -> str:
-        """Equal for two builds exactly when they have the same graph, weights and input shapes."""
-        if self.library.module_hash is None:
-            return self.model.sha256
-        return hashlib.sha256(f"{self.model.sha256} {self.library.module_hash}".encode()).hexdigest()
+        """Equal for two builds exactly when they have the same graph, weights, input shapes and precision."""
+        digest = self.model.sha256
+        if self.library.module_hash is not None:
+            digest = hashlib.sha256(f"{digest} {self.library.module_hash}".encode()).hexdigest()
+        return digest if self.precision == "model" else f"{digest}-{self.precision}"

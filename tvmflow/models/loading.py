@@ -2,27 +2,36 @@
 
 import hashlib
 import math
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import onnx
 
 from tvmflow.config.settings import Settings
-from tvmflow.domain.model import SEEDED_NOTICE, ModelInfo, by_input_name
+from tvmflow.domain.model import RETURNED_FILE, SEEDED_NOTICE, ModelFiles, ModelInfo, by_input_name
 from tvmflow.errors import InputError
 from tvmflow.models import zoo
 from tvmflow.models.arrays import read_arrays
 from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
-from tvmflow.models.onnx_file import Found
+from tvmflow.models.onnx_file import Found, read_onnx
 from tvmflow.models.precision import round_products
-from tvmflow.models.protos import fed_inputs, tensor_spec
-from tvmflow.models.python_file import PYTHON_SOURCE, load_python
+from tvmflow.models.protos import default_opset, fed_inputs, tensor_spec
+from tvmflow.models.python_file import PYTHON_SOURCE, load_python, load_returned
 from tvmflow.models.repair import prepare
+from tvmflow.models.repair.node import IR_VERSION, OPSET
 from tvmflow.models.samples import complete_samples, given_shapes
-from tvmflow.models.saved import LoadedModel, OnnxModel
-from tvmflow.models.source_model import fit_to_reference, split_sequences, tidy
+from tvmflow.models.saved import LoadedModel, OnnxModel, is_current, saved_files
+from tvmflow.models.source_model import (
+    drop_defaults,
+    facts_of,
+    fit_to_reference,
+    note_facts,
+    split_sequences,
+    tidy,
+)
 from tvmflow.models.sources import find_onnx
 
 
@@ -37,7 +46,23 @@ def load(settings: Settings, on_gpu: Callable[[], bool] = lambda: False) -> Load
                 "--precision converts ONNX models. In a Python file, give the tensors that type."
             )
         return load_python(Path(match["file"]).expanduser().absolute(), match["function"], settings)
+    if Path(settings.model).name == RETURNED_FILE:
+        return load_returned(Path(settings.model), settings)
     return _load_onnx(find_onnx(settings.model), settings, on_gpu)
+
+
+def reopen(folder: Path, settings: Settings, on_gpu: Callable[[], bool]) -> ModelFiles:
+    """Return a run's own copy of its model. One that the first release saved is prepared again."""
+    files = saved_files(folder)
+    if is_current(folder):
+        return files
+    model = f"{files.source}:{files.function}" if files.function else str(files.source)
+    data = str(files.samples) if settings.data else None
+    again = load(settings.model_copy(update={"model": model, "data": data, "input": {}}), on_gpu)
+    partial = folder.with_name(f"{folder.name}.partial")
+    again.save(partial)
+    shutil.rmtree(folder)
+    return saved_files(partial.rename(folder))
 
 
 def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> OnnxModel:
@@ -46,9 +71,11 @@ def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> 
     notices = [SEEDED_NOTICE] if seeded else []
 
     check_node_count(len(source.graph.node))
-    names = [value.name for value in fed_inputs(source.graph)]
+    arrays = read_arrays(Path(settings.data)) if settings.data else {}
+    drop_defaults(source.graph, {*settings.input, *arrays})
+    names, facts = [value.name for value in fed_inputs(source.graph)], facts_of(source)
     check_input_names(settings.input, names, "--input")
-    arrays = by_input_name(read_arrays(Path(settings.data)), names) if settings.data else {}
+    arrays = by_input_name(arrays, names)
     check_input_names(arrays, names, "--data")
     notices += fix_input_shapes(source.graph, given_shapes(settings.input, arrays))
     if arrays and (missing := [name for name in names if name not in arrays]):
@@ -60,7 +87,10 @@ def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> 
     split_sequences(source.graph, repaired.sequences)
     prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
     uses = uses_of_inputs(source.graph, repaired.shapes)
-    notices += repaired.notices + fit_to_reference(source, prepared)
+    notices += repaired.notices
+    fit_to_reference(source, prepared)
+    note_facts(source, facts)
+    note_facts(prepared, facts.model_copy(update={"input_errors": repaired.input_errors}))
 
     if settings.precision == "float16":
         notices.append(round_products(prepared))
@@ -72,12 +102,21 @@ def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> 
         sha256=digest,
         weights="seeded" if seeded else "trained" if parameters else "none",
         inputs=inputs,
-        outputs=tuple(map(tensor_spec, prepared.graph.output)),
+        outputs=tuple(map(tensor_spec, prepared.graph.output[: -1 if repaired.input_errors else None])),
         parameters=parameters,
         training_run_id=found.training_run_id,
     )
     samples = complete_samples(inputs, arrays, uses, settings.seed)
-    return OnnxModel(info, tuple(notices), samples, source, prepared)
+    private = bool(arrays) and not settings.store_data
+    generated = complete_samples(inputs, {}, uses, settings.seed) if private else None
+    return OnnxModel(info, tuple(notices), samples, private, source, prepared, generated)
+
+
+def is_repaired_copy(stored: Path, sha256: str) -> bool:
+    """Where ONNX Runtime lacked the opset, the first release stored the repaired model as the source."""
+    model = onnx.load(stored, load_external_data=False)
+    is_like_prepared = (model.ir_version, default_opset(model.opset_import)) == (IR_VERSION, OPSET)
+    return is_like_prepared and _digest(read_onnx(stored)) != sha256
 
 
 def _count_parameters(graph: onnx.GraphProto) -> int:

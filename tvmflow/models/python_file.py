@@ -1,7 +1,9 @@
 """`FILE.py:FUNCTION`. The file imports TVM, so only workers run it; here it is only read."""
 
 import ast
+import dataclasses
 import hashlib
+import json
 import re
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from tvmflow.config.settings import Settings
 from tvmflow.domain.model import ModelInfo
 from tvmflow.errors import InputError, did_you_mean
 from tvmflow.models.arrays import read_arrays
-from tvmflow.models.saved import PythonModel
+from tvmflow.models.saved import PYTHON_FILE, PythonModel
 
 PYTHON_SOURCE = re.compile(r"(?P<file>.+\.py)(:(?P<function>[^/\\]*))?", re.DOTALL)
 
@@ -40,10 +42,30 @@ def load_python(path: Path, function: str | None, settings: Settings) -> PythonM
         info=ModelInfo(name=path.stem, source=f"{path}:{function}", sha256=digest, weights="none"),
         notices=(),
         samples=read_arrays(Path(settings.data)) if settings.data else None,
+        private=bool(settings.data) and not settings.store_data,
         path=path,
         code=code,
         function=function,
     )
+
+
+def load_returned(path: Path, settings: Settings) -> PythonModel:
+    """Load what a stored version's function returned. The Python file beside it is kept, but not run."""
+    model = load_python(path.with_name(PYTHON_FILE), _field(path, "function"), settings)
+    return dataclasses.replace(model, returned=path.read_bytes())
+
+
+def module_hash(returned: Path) -> str:
+    return _field(returned, "module_hash")
+
+
+def _field(returned: Path, name: str) -> str:
+    try:
+        return str(json.loads(returned.read_bytes())[name])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"Can't read the stored module {returned}: {error}. Tune its source again."
+        ) from error
 
 
 def _bound_names(module: ast.Module) -> set[str]:

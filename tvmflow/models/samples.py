@@ -54,10 +54,11 @@ def _as_declared(array: Array, spec: TensorSpec) -> Array:
 
 def _check_indices(name: str, array: Array, uses: Sequence[Use]) -> None:
     for use in uses:
+        # The message names no value: under `mlflow run` it goes into the store.
         if use.is_index and array.size and not -use.high - 1 <= array.min() <= array.max() <= use.high:
             raise InputError(
-                f"In --data, {name!r} has values from {array.min()} to {array.max()}, but {use.node!r} "
-                f"takes them as indices up to {use.high}. Check that the samples are for this model."
+                f"In --data, {name!r} has a value that is out of range: {use.node!r} takes its values as "
+                f"indices up to {use.high}. Check that the samples are for this model."
             )
 
 

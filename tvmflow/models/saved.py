@@ -9,12 +9,14 @@ from typing import Any
 
 import onnx
 
-from tvmflow.domain.model import ModelFiles, ModelInfo
+from tvmflow.domain.model import RETURNED_FILE, ModelFiles, ModelInfo
 from tvmflow.errors import InputError, MachineError
 from tvmflow.models.arrays import Arrays, write_arrays
 from tvmflow.models.onnx_file import write_onnx
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""In version 1 the prepared model checks no index, and nothing says whose the samples are."""
+PYTHON_FILE = "source.py"
 MANIFEST = "model.json"
 
 
@@ -24,11 +26,14 @@ class LoadedModel(ABC):
     notices: tuple[str, ...]
     """What the user should know: seeded weights, defaulted axes, and each kind of repair."""
     samples: Arrays | None = field(repr=False)
+    private: bool
+    """Whether the samples must stay out of the store."""
 
     def save(self, folder: Path) -> ModelFiles:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            manifest = {"version": FORMAT_VERSION, **self._write_model(folder)}
+            (folder / MANIFEST).unlink(missing_ok=True)
+            manifest = {"version": FORMAT_VERSION, "private": self.private, **self._write_model(folder)}
             if self.samples is not None:
                 manifest["samples"] = "samples.npz"
                 write_arrays(self.samples, folder / manifest["samples"])
@@ -50,11 +55,17 @@ class LoadedModel(ABC):
 class OnnxModel(LoadedModel):
     source: onnx.ModelProto = field(repr=False)
     prepared: onnx.ModelProto = field(repr=False)
+    generated: Arrays | None = field(repr=False)
+    """The samples that stand in for private ones."""
 
     def _write_model(self, folder: Path) -> dict[str, Any]:
         write_onnx(self.source, folder / "source.onnx")
         write_onnx(self.prepared, folder / "prepared.onnx")
-        return {"source": "source.onnx", "prepared": "prepared.onnx"}
+        entries = {"source": "source.onnx", "prepared": "prepared.onnx"}
+        if self.generated is not None:
+            entries["generated"] = "generated.npz"
+            write_arrays(self.generated, folder / entries["generated"])
+        return entries
 
 
 @dataclass(frozen=True)
@@ -62,12 +73,17 @@ class PythonModel(LoadedModel):
     path: Path
     code: bytes = field(repr=False)
     function: str
+    returned: bytes | None = field(default=None, repr=False)
+    """What the function returned for a stored version. Without it, the first worker runs the function."""
 
     def _write_model(self, folder: Path) -> dict[str, Any]:
-        (folder / "source.py").write_bytes(self.code)
+        (folder / PYTHON_FILE).write_bytes(self.code)
+        (folder / RETURNED_FILE).unlink(missing_ok=True)
+        if self.returned is not None:
+            (folder / RETURNED_FILE).write_bytes(self.returned)
         return {
-            "source": "source.py",
-            "prepared": "source.py",
+            "source": PYTHON_FILE,
+            "prepared": RETURNED_FILE,
             "function": self.function,
             "original": str(self.path),
             "original_sha256": hashlib.sha256(self.code).hexdigest(),
@@ -83,17 +99,24 @@ def saved_files(folder: Path) -> ModelFiles:
         original = _unchanged_original(manifest)
         files = ModelFiles(
             source=original or folder / manifest["source"],
-            prepared=original or folder / manifest["prepared"],
+            prepared=folder / manifest["prepared"],
             samples=folder / manifest["samples"] if "samples" in manifest else None,
             function=manifest.get("function"),
+            private=manifest.get("private", False),
+            generated=folder / manifest["generated"] if "generated" in manifest else None,
         )
-        for path in filter(None, (files.source, files.prepared, files.samples)):
+        prepared = None if files.function else files.prepared
+        for path in filter(None, (files.source, prepared, files.samples, files.generated)):
             path.stat()
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} holds no complete saved model ({error}). Tune the model again."
         ) from error
     return files
+
+
+def is_current(folder: Path) -> bool:
+    return bool(json.loads((folder / MANIFEST).read_bytes())["version"] == FORMAT_VERSION)
 
 
 def _unchanged_original(manifest: dict[str, Any]) -> Path | None:

@@ -1,13 +1,14 @@
 """Tidy the user's model so that ONNX Runtime can run it as the reference. What it computes stays the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import onnx
 from onnx import helper, version_converter
 
+from tvmflow.domain.model import FACTS_KEY, GraphFacts
 from tvmflow.errors import InputError
 from tvmflow.models.byte_inputs import take_as_bytes
-from tvmflow.models.protos import ONNX_DOMAINS, default_opset, fed_inputs
+from tvmflow.models.protos import ONNX_DOMAINS, default_opset, fed_inputs, tensor_type
 from tvmflow.runtime.lengths import lengths_among
 
 # What the oldest ONNX Runtime in the requirements takes. The onnx package writes a later opset by default.
@@ -34,7 +35,10 @@ def tidy(model: onnx.ModelProto) -> list[str]:
         notices.append(f"Converted the model from opset {opset}.")
     inputs = fed_inputs(graph)
     if listed := len(graph.input) - len(inputs):
-        notices.append(f"{listed} of the model's inputs have values in the file, and are taken as constants.")
+        notices.append(
+            f"{listed} of the model's inputs have values in the file, and are taken as constants. "
+            "To pass one at run time, name it with --input."
+        )
         del graph.input[:]
         graph.input.extend(inputs)
     if optional := [repr(value.name) for value in inputs if value.type.HasField("optional_type")]:
@@ -67,8 +71,8 @@ def split_sequences(graph: onnx.GraphProto, sequences: Mapping[str, Sequence[str
     graph.output.extend(outputs.output)
 
 
-def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> list[str]:
-    """Give the source its outputs' real types, and an opset that ONNX Runtime has. Return notices."""
+def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> None:
+    """Give the source its outputs' real types and, if it converts, an opset that ONNX Runtime has."""
     types = {value.name: value.type for value in prepared.graph.output}
     open_axes = dict(lengths_among(list(types)).values())
     for declared in source.graph.output:
@@ -76,13 +80,34 @@ def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> list
             declared.type.CopyFrom(types[declared.name])
             if declared.name in open_axes:
                 declared.type.tensor_type.shape.dim[open_axes[declared.name]].Clear()
-    opset = default_opset(source.opset_import) or 0
-    if opset <= REFERENCE_OPSETS[-1] or _convert(source, REFERENCE_OPSETS[-1]):
-        return []
-    source.CopyFrom(prepared)
-    return [
-        f"ONNX Runtime can't run this model's opset, {opset}, so it runs the repaired model as the reference."
-    ]
+    if (default_opset(source.opset_import) or 0) > REFERENCE_OPSETS[-1]:
+        _convert(source, REFERENCE_OPSETS[-1])
+
+
+def drop_defaults(graph: onnx.GraphProto, names: Collection[str]) -> None:
+    """Make plain inputs of those named that have a default, so that a caller's value is used."""
+    inputs = {value.name for value in graph.input}
+    for index in reversed(range(len(graph.initializer))):
+        if (name := graph.initializer[index].name) in names and name in inputs:
+            del graph.initializer[index]
+
+
+def facts_of(model: onnx.ModelProto) -> GraphFacts:
+    """Note what fixing the shapes and tidying will hide. A stored source has its notes already."""
+    graph, noted = model.graph, GraphFacts.of(model.metadata_props)
+    fed = {value.name: tensor_type(value).shape.dim for value in fed_inputs(graph)}
+    is_open = [name for name, axes in fed.items() if not axes or axes[0].dim_value <= 0]
+    # Before IR version 4 every weight had to be listed as an input, and none could be given.
+    has_default = [value.name for value in graph.input if value.name not in fed and model.ir_version >= 4]
+    return GraphFacts(
+        open_inputs=tuple(dict.fromkeys((*noted.open_inputs, *is_open))),
+        constant_inputs=tuple(dict.fromkeys((*noted.constant_inputs, *has_default))),
+    )
+
+
+def note_facts(model: onnx.ModelProto, facts: GraphFacts) -> None:
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    helper.set_model_props(model, others | {FACTS_KEY: facts.model_dump_json()})
 
 
 def _is_standard(model: onnx.ModelProto) -> bool:

@@ -1,10 +1,16 @@
 """A worker's entry point: finds the function that does a job."""
 
 import pkgutil
+import re
 from typing import Any
 
+from tvmflow.domain.divergence_job import FindDivergence
 from tvmflow.domain.jobs import Job
+from tvmflow.domain.model_jobs import CheckModel, FindBatch, ProfileModel, TimeModel
+from tvmflow.errors import MachineError
 from tvmflow.runtime.cuda_toolkit import use_pip_toolkit
+
+NUMBER = re.compile(r"(?<![\w./])\d[\d.]*(e[+-]?\d+)?")
 
 # By name, so that a worker imports only what its jobs need.
 HANDLERS = {
@@ -22,10 +28,35 @@ HANDLERS = {
     "CheckModel": "measure.model_check:check_model",
     "TimeModel": "measure.model_timing:time_model",
     "ProfileModel": "measure.profile:profile_model",
+    "FindBatch": "measure.batch:find_batch",
+    "WriteExpected": "measure.expected:write_expected",
+    "HashModule": "graph.sources:hash_module",
     "OnDevice": "remote.visit:visit",
 }
 
 
 def handle(job: Job[Any]) -> object:
     use_pip_toolkit()
-    return pkgutil.resolve_name(f"tvmflow.native.{HANDLERS[type(job).__name__]}")(job)
+    try:
+        return pkgutil.resolve_name(f"tvmflow.native.{HANDLERS[type(job).__name__]}")(job)
+    except Exception as error:
+        if _reads_private_samples(getattr(job, "job", job)):
+            _withhold_numbers(error)
+        raise
+
+
+def _reads_private_samples(job: Job[Any]) -> bool:
+    return (
+        isinstance(job, CheckModel | TimeModel | ProfileModel | FindDivergence | FindBatch)
+        and job.model.private
+    )
+
+
+def _withhold_numbers(error: BaseException | None) -> None:
+    """A job's error goes into the store, and another library's may quote the values that caused it."""
+    while error is not None:
+        if not isinstance(error, MachineError):
+            error.args = tuple(
+                NUMBER.sub("#", part) if isinstance(part, str) else part for part in error.args
+            )
+        error = error.__cause__ or error.__context__

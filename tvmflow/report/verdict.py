@@ -29,7 +29,7 @@ def headline(state: RunState) -> str:
         speed = f"Kernels add up to {text.milliseconds(1e3 * estimate)}; the whole model isn't timed"
     else:
         speed = "Not timed"
-    if state.verification is None:
+    if state.verification is None or state.verification.passed != state.verification.verifies:
         return f"{speed}. Not verified."
     if state.verification.passed:
         return f"{speed}. Verified against {reference_name(state)}."

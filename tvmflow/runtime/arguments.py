@@ -1,6 +1,7 @@
 """What a caller passed, checked against the model's inputs."""
 
 import difflib
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,36 +9,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import CallError
-from .manifest import Manifest, Tensor
+from .guard import quoted
+from .manifest import FORMAT_VERSION, Manifest, Tensor
 
 Arrays = list[NDArray[Any]]
 
 
-def split_into_runs(manifest: Manifest, given: Any) -> list[Arrays]:
+def split_into_runs(manifest: Manifest, given: Any, address: str | None = None) -> list[Arrays]:
     """Return the positional arguments of each run: one run, or several for a larger batch."""
-    named = _by_name(manifest.inputs, given)
+    named = _by_name(manifest, given)
     arrays = [_as_array(spec, named[spec.name]) for spec in manifest.inputs]
     pairs = list(zip(manifest.inputs, arrays, strict=True))
     if all(array.shape == spec.shape for spec, array in pairs):
         return [arrays]
-    runs = {spec.name: _count_runs(manifest, spec, array) for spec, array in pairs}
-    counts = {runs[spec.name] for spec in manifest.inputs if manifest.is_batched(spec)}
+    runs = {spec.name: _count_runs(manifest, spec, array, address) for spec, array in pairs}
+    counts = {runs[spec.name] for spec in manifest.inputs if spec.name in manifest.batched}
     if len(counts) > 1:
-        sizes = ", ".join(f"{spec.name!r} has {len(one)}" for spec, one in pairs if manifest.is_batched(spec))
+        sizes = ", ".join(
+            f"{spec.name!r} has {len(one)}" for spec, one in pairs if spec.name in manifest.batched
+        )
         raise CallError(f"The inputs must have the same batch size, but {sizes}.")
     count = counts.pop()
     parts = [
-        np.split(array, count) if manifest.is_batched(spec) else [array] * count for spec, array in pairs
+        np.split(array, count) if spec.name in manifest.batched else [array] * count for spec, array in pairs
     ]
     return [list(run) for run in zip(*parts, strict=True)]
 
 
-def _by_name(inputs: tuple[Tensor, ...], given: Any) -> Mapping[str, Any]:
+def _by_name(manifest: Manifest, given: Any) -> Mapping[str, Any]:
+    inputs = manifest.inputs
     names = [spec.name for spec in inputs]
     if not isinstance(given, Mapping):
         if len(names) == 1:
             return {names[0]: given}
         problem = f"Pass a dict of arrays by name, not a {type(given).__name__}."
+    elif constant := [name for name in given if name in manifest.constant_inputs]:
+        problem = (
+            f"The input {constant[0]!r} has a default in the model's file, and was compiled with that value. "
+            f"To pass another, tune the file with --input {shlex.quote(f'{constant[0]}=SHAPE')}."
+        )
     elif unknown := [name for name in given if name not in names]:
         close = difflib.get_close_matches(str(unknown[0]), names, n=1)
         problem = f"The model has no input {unknown[0]!r}." + (
@@ -69,12 +79,25 @@ def _as_array(spec: Tensor, value: Any) -> NDArray[Any]:
     )
 
 
-def _count_runs(manifest: Manifest, spec: Tensor, array: NDArray[Any]) -> int:
+def _count_runs(manifest: Manifest, spec: Tensor, array: NDArray[Any], address: str | None) -> int:
     if array.shape == spec.shape:
         return 1
-    expected = str(spec.shape)
-    if manifest.is_batched(spec):
-        if array.ndim and array.shape[1:] == spec.shape[1:] and len(array) and not len(array) % spec.shape[0]:
+    expected, why = str(spec.shape), ""
+    has_other_rows = array.ndim == len(spec.shape) and array.shape[1:] == spec.shape[1:]
+    if spec.name in manifest.batched:
+        if has_other_rows and len(array) and not len(array) % spec.shape[0]:
             return len(array) // spec.shape[0]
         expected += f", or a multiple of {spec.shape[0]} on its first axis"
-    raise CallError(f"The input {spec.name!r} must have the shape {expected}, but {array.shape} was given.")
+    elif has_other_rows and manifest.format_version < FORMAT_VERSION:
+        why = (
+            " This version was stored without a test of whether its rows are independent, so its batch isn't "
+            f"split. For a version with that test, run: tvmflow rebuild {quoted(address)}"
+        )
+    elif has_other_rows:
+        why = (
+            " Its first axis isn't split, since no test showed that this leaves the results the same. "
+            "Tune the model for the size that you need."
+        )
+    raise CallError(
+        f"The input {spec.name!r} must have the shape {expected}, but {array.shape} was given.{why}"
+    )

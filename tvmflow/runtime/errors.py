@@ -2,8 +2,8 @@
 
 
 class IncompatibleModelError(RuntimeError):
-    """The model can't run on this machine, or its files are damaged. None of its code has run."""
+    """The model can't run on this machine, its files are damaged, or its results are wrong."""
 
 
 class CallError(ValueError):
-    """The arguments don't fit the model's inputs."""
+    """The arguments don't fit the model's inputs, or a node can't take their values."""

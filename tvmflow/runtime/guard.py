@@ -11,9 +11,14 @@ from .errors import IncompatibleModelError
 from .manifest import Manifest, checksum
 
 
+def quoted(address: str | None) -> str:
+    """Return a model's URI as a command in a message takes it."""
+    return shlex.quote(address or "MODEL_URI")
+
+
 def check(manifest: Manifest, folder: Path, address: str | None = None) -> None:
     """Raise unless the library is whole and can run here. `address` is the model's URI, for the advice."""
-    rebuild = f"tvmflow rebuild {shlex.quote(address or 'MODEL_URI')} --target native"
+    rebuild = f"tvmflow rebuild {quoted(address)} --target native"
     if problem := mismatch(manifest):
         raise IncompatibleModelError(
             f"This model can't run here: {problem}. To build it for this machine, run: {rebuild}"
@@ -27,9 +32,7 @@ def check(manifest: Manifest, folder: Path, address: str | None = None) -> None:
 
 def damage(manifest: Manifest, folder: Path) -> str | None:
     """Say which of the model's files isn't as it was saved, if any."""
-    for name, expected in ((manifest.library, manifest.sha256), (manifest.weights, manifest.weights_sha256)):
-        if name is None:
-            continue
+    for name, expected in manifest.files.items():
         if not (folder / name).is_file():
             return f"{folder / name} is missing"
         if checksum(folder / name) != expected:

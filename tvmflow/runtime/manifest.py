@@ -10,8 +10,12 @@ from typing import Any
 from .errors import IncompatibleModelError
 from .lengths import lengths_among
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A library of format 1 clamps an index that is out of range, and its batch was never tested."""
 MANIFEST_FILE = "manifest.json"
+COMPILED, PROVENANCE_FILE = "compiled", "provenance.json"
+"""In a stored model: the manifest's folder, and the file beside that folder."""
+VERIFIED, UNVERIFIED, FAILED = "verified", "unverified", "failed"
 
 
 @dataclass(frozen=True)
@@ -45,27 +49,38 @@ class Manifest:
     weights: str | None = None
     """An `.npz` beside the manifest. Its arrays follow the inputs as arguments, in their stored order."""
     weights_sha256: str | None = None
+    batched: tuple[str, ...] = ()
+    """The inputs that may be split along their first axis: a test showed that this changes no result."""
+    input_errors: tuple[str, ...] = ()
+    """What each flag in the last output means. Without any, there is no such output."""
+    constant_inputs: tuple[str, ...] = ()
+    """The source's inputs whose default values were compiled in."""
+    seeded: bool = False
+    state: str = VERIFIED
+    """When it was stored."""
+    expected: str | None = None
+    """An `.npz` beside the manifest, with samples and the reference's outputs for them."""
+    expected_sha256: str | None = None
+
+    @property
+    def files(self) -> dict[str, str | None]:
+        """The checksum of each file that belongs to the model."""
+        listed = {
+            self.library: self.sha256,
+            self.weights: self.weights_sha256,
+            self.expected: self.expected_sha256,
+        }
+        return {name: digest for name, digest in listed.items() if name is not None}
 
     @property
     def results(self) -> tuple[Tensor, ...]:
         """The outputs as a caller gets them, with -1 for an extent that depends on the data."""
-        results = {tensor.name: tensor for tensor in self.outputs}
+        results = {tensor.name: tensor for tensor in self.outputs[: -1 if self.input_errors else None]}
         for name, (output, axis) in lengths_among(list(results)).items():
             shape = results[output].shape
             results[output] = replace(results[output], shape=(*shape[:axis], -1, *shape[axis + 1 :]))
             del results[name]
         return tuple(results.values())
-
-    @property
-    def batch(self) -> int | None:
-        """The first extent that all outputs and some input share. A call may bring any multiple of it."""
-        firsts = {tensor.shape[:1] for tensor in self.outputs}
-        if len(firsts) != 1 or not any(tensor.shape[:1] in firsts for tensor in self.inputs):
-            return None
-        return next(iter(firsts.pop()), None) or None
-
-    def is_batched(self, tensor: Tensor) -> bool:
-        return tensor.shape[:1] == (self.batch,)
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
@@ -74,7 +89,8 @@ class Manifest:
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST_FILE
         try:
-            return cls.of(json.loads(path.read_bytes()))
+            stored = json.loads(path.read_bytes())
+            return cls.of(stored if "state" in stored else stored | _from_provenance(folder))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise IncompatibleModelError(
                 f"Can't read the model's manifest {path}: {error}. Download or copy the model again."
@@ -92,8 +108,19 @@ class Manifest:
             values[side] = tuple(
                 Tensor(one["name"], tuple(one["shape"]), one["dtype"]) for one in values[side]
             )
-        values["cpu_features"] = tuple(values["cpu_features"])
+        for name in values.keys() & {"cpu_features", "batched", "input_errors", "constant_inputs"}:
+            values[name] = tuple(values[name])
         return cls(**values)
+
+
+def _from_provenance(folder: Path) -> dict[str, Any]:
+    """Return what a manifest of format 1 lacks. An export of that format has nothing to tell it."""
+    path = folder.parent / PROVENANCE_FILE
+    if folder.name != COMPILED or not path.is_file():
+        return {}
+    provenance = json.loads(path.read_bytes())
+    state = VERIFIED if provenance["verification"] else UNVERIFIED
+    return {"seeded": provenance["model"]["weights"] == "seeded", "state": state}
 
 
 def checksum(path: Path) -> str:

@@ -1,5 +1,6 @@
 """A compiled model that can be called."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import buffers, engine, guard
+from . import buffers, engine, guard, self_check, verdict
 from . import threads as thread_pool
 from .arguments import Arrays, split_into_runs
-from .lengths import trimmed
-from .manifest import Manifest, Tensor
+from .errors import IncompatibleModelError
+from .manifest import UNVERIFIED, Manifest, Tensor
+from .results import results_of
+
+log = logging.getLogger("tvmflow")
 
 
 class CompiledModel:
@@ -50,10 +54,13 @@ class CompiledModel:
         return self.manifest.results
 
     def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
-        runs = split_into_runs(self.manifest, inputs)
+        runs = split_into_runs(self.manifest, inputs, self.address)
         results = thread_pool.run(lambda: [self._run(arrays) for arrays in runs], self.threads)
-        arrays = results[0] if len(runs) == 1 else map(np.concatenate, zip(*results, strict=True))
-        return trimmed([spec.name for spec in self.manifest.outputs], list(arrays))
+        names = [spec.name for spec in self.manifest.outputs]
+        parts = [results_of(names, arrays, self.manifest.input_errors) for arrays in results]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
@@ -95,7 +102,28 @@ def flatten(returned: Any) -> Iterator[Any]:
 
 
 def load(
-    folder: str | os.PathLike[str], *, threads: int | None = None, address: str | None = None
+    folder: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    address: str | None = None,
+    state: str | None = None,
 ) -> CompiledModel:
-    """Load the library that a folder's `manifest.json` describes. This runs the library's code."""
-    return CompiledModel(Manifest.read(Path(folder)), Path(folder), threads=threads, address=address)
+    """Load the library that a folder's `manifest.json` describes. This runs the library's code.
+
+    `state` is the registry's word on it. A model that was never checked is checked now.
+    """
+    folder, name, subject = Path(folder), guard.quoted(address), address or "This model"
+    manifest = Manifest.read(folder)
+    state = verdict.usable_state(manifest, folder, name, state)
+    model = CompiledModel(manifest, folder, threads=threads, address=address)
+    if state == UNVERIFIED:
+        if manifest.expected is None:
+            log.warning("%s is unverified, and holds no reference outputs that loading could check.", subject)
+        elif problem := self_check.problem(model, manifest, folder / manifest.expected):
+            raise IncompatibleModelError(
+                f"This model was stored unverified, and it gives wrong results here: {problem}. "
+                f"To build and check it on this machine, run: tvmflow rebuild {name}"
+            )
+    if manifest.seeded:
+        log.warning("%s has seeded weights, not trained ones: its predictions mean nothing.", subject)
+    return model

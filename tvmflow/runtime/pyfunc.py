@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .model import CompiledModel, load
@@ -13,10 +14,20 @@ class PyfuncModel:
         self._model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
+        if self._model.manifest.constant_inputs:
+            model_input = _with_json_numbers(model_input)
         return self._model(model_input)
 
     def get_raw_model(self) -> CompiledModel:
         return self._model
+
+
+def _with_json_numbers(given: Any) -> Any:
+    """Such a model has no input schema, so MLflow's server reads each number of a request as 64 bits."""
+    if isinstance(given, dict):
+        return {name: _with_json_numbers(value) for name, value in given.items()}
+    is_from_json = isinstance(given, np.ndarray) and given.dtype.name in ("float64", "int64") and given.size
+    return given.tolist() if is_from_json else given
 
 
 def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> PyfuncModel:

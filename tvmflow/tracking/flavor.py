@@ -20,11 +20,11 @@ from tvmflow.domain.model_jobs import Compiled
 from tvmflow.domain.provenance import FORMAT_VERSION, Provenance
 from tvmflow.errors import InputError, MachineError
 from tvmflow.runtime import Manifest, cuda_toolkit, guard
+from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE, UNVERIFIED, VERIFIED
 from tvmflow.tracking.flavor_signature import add_signature_and_example
 
 FLAVOR = "tvm"
-COMPILED, SOURCE, RECORDS, CODE = "compiled", "source", "records", "code"
-PROVENANCE_FILE = "provenance.json"
+SOURCE, RECORDS, CODE = "source", "records", "code"
 SAMPLES_FILE = f"{SOURCE}/samples.npz"
 OUTPUTS_FILE = f"{SOURCE}/outputs.npz"
 """What the samples should give, for a model that has no source."""
@@ -66,7 +66,7 @@ def write_model(package: Package, folder: Path, **identifiers: str | None) -> No
     )
     mlflow.pyfunc.add_to_model(
         model,
-        loader_module=_copy_runtime(folder / CODE),
+        loader_module=copy_runtime(folder / CODE),
         code=CODE,
         data=COMPILED,
         conda_env="conda.yaml",
@@ -89,7 +89,9 @@ def read_provenance(folder: Path) -> Provenance:
 
 
 def manifest_of(provenance: Provenance) -> Manifest:
-    return Manifest.of(Compiled(Path(), provenance.library).manifest(provenance.environment))
+    built = Compiled(Path(), provenance.library).manifest(provenance.environment)
+    state = VERIFIED if provenance.verified else UNVERIFIED
+    return Manifest.of(built | {"seeded": provenance.model.weights == "seeded", "state": state})
 
 
 def needs(manifest: Manifest) -> dict[str, Any]:
@@ -124,8 +126,8 @@ def _write_compiled(package: Package, folder: Path) -> Manifest:
     manifest = dataclasses.replace(built, library=f"model-{built.sha256[:12]}{Path(built.library).suffix}")
     folder.mkdir(parents=True)
     shutil.copyfile(package.compiled / built.library, folder / manifest.library)
-    if manifest.weights:
-        shutil.copyfile(package.compiled / manifest.weights, folder / manifest.weights)
+    for name in manifest.files.keys() - {manifest.library}:
+        shutil.copyfile(package.compiled / name, folder / name)
     manifest.write(folder)
     return manifest
 
@@ -144,11 +146,11 @@ def _write_environments(manifest: Manifest, folder: Path) -> None:
         (folder / name).write_text(yaml.safe_dump(environment, sort_keys=False), encoding="utf-8")
 
 
-def _copy_runtime(folder: Path) -> str:
-    """Copy the runtime under a name that no other version of it has, so that one process can load both."""
+def copy_runtime(folder: Path, name: str | None = None) -> str:
+    """By default it gets a name that no other version of it has, so that one process can load both."""
     files = resources.files("tvmflow.runtime").iterdir()
     sources = dict(sorted((file.name, file.read_bytes()) for file in files if file.name.endswith(".py")))
-    name = f"tvmflow_runtime_{hashlib.sha256(repr(sources).encode()).hexdigest()[:12]}"
+    name = name or f"tvmflow_runtime_{hashlib.sha256(repr(sources).encode()).hexdigest()[:12]}"
     (folder / name).mkdir(parents=True)
     for file_name, source in sources.items():
         (folder / name / file_name).write_bytes(source)

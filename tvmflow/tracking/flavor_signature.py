@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,10 @@ def add_signature_and_example(model: Model, manifest: Manifest, samples: Path | 
         hasattr(np, one.dtype) for one in (*manifest.inputs, *manifest.outputs)
     ):
         return
-    model.signature = ModelSignature(_schema(manifest, manifest.inputs), _schema(manifest, manifest.results))
+    outputs = _schema(manifest.results, [one.name for one in manifest.results if manifest.batched])
+    # MLflow drops what a schema doesn't list, so the loader would never see a value for a constant input.
+    inputs = None if manifest.constant_inputs else _schema(manifest.inputs, manifest.batched)
+    model.signature = ModelSignature(inputs, outputs)
     values = sum(math.prod(spec.shape) for spec in manifest.inputs)
     if values > MOST_ZEROS:
         return
@@ -39,8 +43,8 @@ def add_signature_and_example(model: Model, manifest: Manifest, samples: Path | 
     }
 
 
-def _schema(manifest: Manifest, tensors: tuple[Tensor, ...]) -> Schema:
-    shapes = ((-1, *one.shape[1:]) if manifest.is_batched(one) else one.shape for one in tensors)
+def _schema(tensors: tuple[Tensor, ...], batched: Sequence[str]) -> Schema:
+    shapes = ((-1, *one.shape[1:]) if one.name in batched else one.shape for one in tensors)
     return Schema(
         [TensorSpec(np.dtype(one.dtype), shape, one.name) for one, shape in zip(tensors, shapes, strict=True)]
     )

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, Self
 
 from mlflow import MlflowClient
@@ -66,8 +67,9 @@ class Version:
     def needs(self) -> dict[str, Any]:
         return dict(json.loads(self.tags[tags.NEEDS]))
 
-    def has_weights_of(self, other: "Version") -> bool:
-        return self.compiled and other.compiled and self.tags[tags.IDENTITY] == other.tags[tags.IDENTITY]
+    @property
+    def format_version(self) -> int:
+        return int(self.tags.get(tags.FORMAT, 1))
 
     def has_target_of(self, other: "Version") -> bool:
         return all(self.needs[key] == other.needs[key] for key in ("target", "threads", "tvm_version"))
@@ -130,6 +132,17 @@ def ensure_name(client: MlflowClient, name: str) -> None:
 def set_tags(client: MlflowClient, version: Version, values: Mapping[str, str]) -> None:
     for key, value in values.items():
         client.set_model_version_tag(version.name, str(version.number), key, value)
+
+
+def if_permitted(delete: Callable[[], object]) -> bool:
+    """A server with accounts lets only a model's managers delete its tags and aliases. Say whether it did."""
+    try:
+        delete()
+    except MlflowException as error:
+        if error.get_http_status_code() != HTTPStatus.FORBIDDEN:
+            raise
+        return False
+    return True
 
 
 def _registered_model(client: MlflowClient, name: str) -> Any | None:

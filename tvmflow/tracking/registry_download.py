@@ -16,11 +16,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
+from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
-from tvmflow.runtime.manifest import MANIFEST_FILE
+from tvmflow.runtime.manifest import COMPILED, FAILED, MANIFEST_FILE, PROVENANCE_FILE, VERIFIED
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import NOT_FOUND, get_run, reaching_store
+from tvmflow.tracking.store import NOT_FOUND, StoreError, get_run, reaching_store
 
 VERSION_ADDRESS = re.compile(r"(models:/)?(?P<name>[^/:@]+)(/(?P<number>\d+|latest)|(?P<alias>@[^/@]+))?/?")
 LOGGED_ADDRESS = re.compile(r"models:/(?P<id>m-[0-9a-f]{32})/?")
@@ -35,6 +36,8 @@ class Stored:
     """Where its artifacts lie."""
     version: registry.Version | None = None
     model_id: str | None = None
+    state: str | None = None
+    """What the store's tags say of it."""
 
 
 def locate(address: str, any_build: bool = False) -> Stored:
@@ -67,24 +70,61 @@ def locate(address: str, any_build: bool = False) -> Stored:
 def stored_version(client: MlflowClient, version: registry.Version) -> Stored:
     location = client.get_model_version_download_uri(version.name, str(version.number))
     logged = LOGGED_ADDRESS.fullmatch(version.source)
-    return Stored(version.uri, location, version, logged["id"] if logged else None)
+    return Stored(version.uri, location, version, logged["id"] if logged else None, version.state)
+
+
+def provenance_of(client: MlflowClient, version: registry.Version) -> Provenance | None:
+    """None where the version's files are gone or damaged. A store that fails raises."""
+    try:
+        with fetched(stored_version(client, version), PROVENANCE_FILE) as folder:
+            return flavor.read_provenance(folder)
+    except MlflowException as error:
+        if error.error_code not in NOT_FOUND:
+            raise
+    except StoreError:
+        raise
+    except MachineError:
+        pass
+    return None
+
+
+def identity_of(client: MlflowClient, version: registry.Version) -> str:
+    """Equal for builds of the same graph, weights, input shapes and precision."""
+    if tags.PRECISION in version.tags:
+        return version.tags[tags.IDENTITY]
+    provenance = provenance_of(client, version)
+    return provenance.identity if provenance else f"{version.tags[tags.IDENTITY]}-unknown{version.number}"
+
+
+def builds_of(client: MlflowClient, version: registry.Version) -> list[registry.Version]:
+    """Return the versions of a name that are builds of the same model as this one, itself included."""
+    identity = identity_of(client, version)
+    return [
+        other
+        for other in registry.versions(client, version.name)
+        # The tag comes first, since it costs no download.
+        if other.compiled
+        and identity.startswith(other.tags[tags.IDENTITY])
+        and identity_of(client, other) == identity
+    ]
+
+
+def preference(version: registry.Version) -> tuple[float, ...]:
+    """Sort builds of one model, the best first. One in a later format checks more, and takes more."""
+    return -version.format_version, version.latency_ms or math.inf, -version.number
 
 
 def build_for_here(client: MlflowClient, holder: registry.Version) -> registry.Version:
-    """Return the fastest verified build of the holder's weights that this machine can run."""
+    """Return the fastest verified build of the holder's model that this machine can run."""
     if not holder.compiled:
         return holder
-    usable = holder.state != tags.FAILED and holder.mismatch() is None
-    builds = [
-        version
-        for version in registry.versions(client, holder.name)
-        if version.has_weights_of(holder) and version.state == tags.VERIFIED and version.mismatch() is None
-    ]
+    usable = holder.state != FAILED and holder.mismatch() is None
+    builds = [one for one in builds_of(client, holder) if one.state == VERIFIED and one.mismatch() is None]
     if holder in builds:
         # On its own target the holder was chosen side by side, which beats latencies from different days.
-        builds = [version for version in builds if version == holder or not version.has_target_of(holder)]
+        builds = [one for one in builds if one == holder or not one.has_target_of(holder)]
     if builds:
-        return min(builds, key=lambda version: (version.latency_ms or math.inf, -version.number))
+        return min(builds, key=preference)
     if usable:
         return holder
     raise MachineError(
@@ -98,7 +138,7 @@ def build_for_here(client: MlflowClient, holder: registry.Version) -> registry.V
 def fetched(stored: Stored, *parts: str) -> Iterator[Path]:
     """Give a folder that holds the model, or at least these of its files and folders. Don't write to it."""
     if is_local_uri(stored.location, is_tracking_or_registry_uri=False):
-        yield _checked(stored, Path(local_file_uri_to_path(stored.location)))
+        yield _checked(stored, Path(local_file_uri_to_path(stored.location)), parts)
         return
     folder = tempfile.mkdtemp(prefix="tvmflow-")
     try:
@@ -107,20 +147,18 @@ def fetched(stored: Stored, *parts: str) -> Iterator[Path]:
             for name in (Path(one.path).name for one in listed):
                 if name == "MLmodel" or name in parts or not parts:
                     mlflow.artifacts.download_artifacts(f"{stored.location}/{name}", dst_path=folder)
-        yield _checked(stored, Path(folder), needs_library=not parts or flavor.COMPILED in parts)
+        yield _checked(stored, Path(folder), parts)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _checked(stored: Stored, folder: Path, needs_library: bool = True) -> Path:
+def _checked(stored: Stored, folder: Path, parts: tuple[str, ...]) -> Path:
     if not (folder / "MLmodel").is_file():
         raise MachineError(
             f"The files of {stored.uri} aren't at {stored.location}. Restore them, or tune the model again."
         )
-    is_ours = (folder / flavor.PROVENANCE_FILE).exists() or (
-        folder / flavor.COMPILED / MANIFEST_FILE
-    ).exists()
-    if needs_library and not is_ours:
+    is_ours = (folder / PROVENANCE_FILE).exists() or (folder / COMPILED / MANIFEST_FILE).exists()
+    if not is_ours and parts != ("MLmodel",):
         raise InputError(
             f"{stored.uri} isn't a model that tvmflow compiled. If it is an ONNX model, compile it: "
             f"tvmflow tune {shlex.quote(stored.uri)}"
@@ -138,7 +176,9 @@ def _logged(client: MlflowClient, model_id: str) -> Stored:
     if key := logged.tags.get(tags.RELEASE):
         for found in client.search_model_versions(f"tags.`{tags.RELEASE}` = '{key}'"):
             return stored_version(client, registry.find(client, found.name, found.version))
-    return Stored(f"models:/{model_id}", logged.artifact_location, model_id=model_id)
+    return Stored(
+        f"models:/{model_id}", logged.artifact_location, None, model_id, logged.tags.get(tags.STATE)
+    )
 
 
 def _model_of_run(client: MlflowClient, run_id: str, name: str | None) -> str:

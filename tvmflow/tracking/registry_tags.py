@@ -6,9 +6,13 @@ from tvmflow.domain.model import SEEDED_NOTICE
 from tvmflow.domain.outcome import REFERENCE_NAMES
 from tvmflow.domain.provenance import Provenance
 from tvmflow.report.text import markdown, milliseconds
+from tvmflow.runtime.manifest import FAILED, UNVERIFIED, VERIFIED
 from tvmflow.tracking import flavor
 
 IDENTITY = "tvmflow.model_sha256"
+FORMAT = "tvmflow.format"
+"""Of its manifest. The first release lacked this tag and the next, and its IDENTITY lacks the precision."""
+PRECISION = "tvmflow.precision"
 WEIGHTS = "tvmflow.weights"
 TARGET = "tvmflow.target_name"
 NEEDS = "tvmflow.needs"
@@ -23,13 +27,13 @@ REBUILT_FROM = "tvmflow.rebuilt_from"
 CLAIM = "tvmflow.deciding_aliases"
 """Present while the version's aliases are being decided."""
 
-VERIFIED, UNVERIFIED, FAILED = "verified", "unverified", "failed"
-
 
 def build_tags(provenance: Provenance) -> dict[str, str]:
     """Return the tags that never change."""
     tags = {
         IDENTITY: provenance.identity,
+        FORMAT: str(provenance.library.format_version),
+        PRECISION: provenance.precision,
         WEIGHTS: provenance.model.weights,
         TARGET: provenance.environment.target_name,
         NEEDS: json.dumps(flavor.needs(flavor.manifest_of(provenance))),
@@ -49,7 +53,7 @@ def evidence_tags(provenance: Provenance) -> dict[str, str]:
         tags[LATENCY] = f"{1e3 * timing.seconds:.6g}"
         if timing.reference_seconds:
             tags[REFERENCE_LATENCY] = f"{1e3 * timing.reference_seconds:.6g}"
-    return tags | {STATE: VERIFIED if provenance.verified else FAILED}
+    return tags | {STATE: VERIFIED if provenance.verified else FAILED if provenance.failed else UNVERIFIED}
 
 
 def describe(provenance: Provenance) -> str:
@@ -74,8 +78,10 @@ def _evidence(provenance: Provenance) -> str:
     if provenance.verification is None:
         return "**Unverified:** its outputs haven't been checked."
     reference = REFERENCE_NAMES[provenance.verification.reference]
-    if not provenance.verified:
+    if provenance.failed:
         return f"**Failed its check** against {reference}. Don't use it."
+    if not provenance.verified:
+        return f"**Unverified:** {markdown(' '.join(provenance.verification.caveats))}"
     sentences = [f"Verified against {reference}."]
     if timing := provenance.timing:
         device = markdown(provenance.environment.device or "its device")

@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 from mlflow import MlflowClient
@@ -22,8 +23,9 @@ LONGEST_TURN = 300
 """Seconds after which a claim is taken for that of a run that died."""
 
 
-def claim() -> dict[str, str]:
-    return {tags.CLAIM: json.dumps({"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()})}
+def claim(at: float | None = None) -> dict[str, str]:
+    held = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time() if at is None else at}
+    return {tags.CLAIM: json.dumps(held)}
 
 
 @contextmanager
@@ -39,7 +41,9 @@ def turn_of(client: MlflowClient, version: registry.Version) -> Iterator[None]:
         yield
     finally:
         with suppress(MlflowException):
-            client.delete_model_version_tag(version.name, str(version.number), tags.CLAIM)
+            drop = partial(client.delete_model_version_tag, version.name, str(version.number), tags.CLAIM)
+            if not registry.if_permitted(drop):
+                registry.set_tags(client, version, claim(at=0))
 
 
 def _is_deciding(version: registry.Version) -> bool:

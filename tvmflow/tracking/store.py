@@ -23,6 +23,10 @@ _experiment_of_run: dict[str, str] = {}
 """Lets `experiment_of` answer while the store is down."""
 
 
+class StoreError(MachineError):
+    """The store didn't answer, or refused."""
+
+
 @contextmanager
 def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
     """Give a client, and turn whatever the store, its driver or the network raises into a MachineError."""
@@ -39,13 +43,13 @@ def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
     except Exception as error:
         address, said = read_address(uri), " ".join(redact_error(str(error), uri).split())
         if address.is_ambiguous:
-            raise MachineError(
+            raise StoreError(
                 f"The MLflow store at {address.shown} failed, perhaps because its address was misread. "
                 "In a user, a password or a query, write @ as %40, / as %2F, ? as %3F and # as %23."
             ) from None
         cause = shorten(said, 400).rstrip(".") or type(error).__name__
         holds_secrets = address.secrets or said != " ".join(str(error).split())
-        raise MachineError(
+        raise StoreError(
             f"The MLflow store at {address.shown} failed: {cause}. "
             "Check that it is up and writable, or set MLFLOW_TRACKING_URI to another."
         ) from (None if holds_secrets else error)

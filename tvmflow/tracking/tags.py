@@ -49,7 +49,7 @@ def run_tags(state: RunState) -> dict[str, str]:
         ENDING: verdict.ending(state),
         DESCRIPTION: description.describe(state),
     }
-    values[VERIFIED] = bool(state.verification and state.verification.passed)
+    values[VERIFIED] = bool(state.verification and state.verification.verifies)
     if start := state.start:
         values[MODEL] = start.model.name
         values["tvmflow.model_sha256"] = start.model.sha256

@@ -10,11 +10,14 @@ from pathlib import Path
 from tvmflow.domain.divergence_job import Divergence, FindDivergence
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Compile
+from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Library, Timing, Verification
+from tvmflow.errors import InputError
 from tvmflow.journal import events, records
 from tvmflow.journal.folder import unwritable
 from tvmflow.resolve import diagnosis
+from tvmflow.runtime.manifest import FORMAT_VERSION
 from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import SLOWEST_REFERENCE_FLOPS, Run, StageFailed, raise_unless_ours
 
@@ -34,7 +37,8 @@ class Keeper:
             self.run.measures and not (state.verification and state.verification.passed)
         ):
             return None
-        return Compiled(folder, state.library) if _is_whole(state.library, folder) else None
+        is_current = state.library.format_version == FORMAT_VERSION
+        return Compiled(folder, state.library) if is_current and _is_whole(state.library, folder) else None
 
     def update(self) -> bool:
         """Bring the model up to date. Return False when a task has lost its schedule, and needs another."""
@@ -48,7 +52,7 @@ class Keeper:
             self._adopt(compiled, None)
             return True
         run.enter("verify")
-        checked = run.executor.run(self._check_job(compiled))
+        checked = self._check(compiled)
         if isinstance(checked, Fault):
             raise_unless_ours("verify", checked)
             kernel = self._last_kernel()
@@ -113,13 +117,37 @@ class Keeper:
             archive=run.graph.archive,
             scratch=run.scratch(),
         )
-        return Compiled(folder, run.result("compile", job))
+        library, before = run.result("compile", job), run.state.library
+        if before and before.module_hash != library.module_hash:
+            raise InputError(
+                f"{run.settings.model} now gives another module or other weights than when the run began. "
+                "Put back the files that it reads, or tune it as a new model."
+            )
+        return Compiled(folder, library)
 
-    def _check_job(self, compiled: Compiled) -> CheckModel:
+    def _check(self, compiled: Compiled) -> Verification | Fault:
+        """Private samples aren't stored, so a later `verify` has the generated ones. They are tried now."""
+        run = self.run
+        checked = run.executor.run(self._check_job(compiled, run.model))
+        if isinstance(checked, Fault) or not (checked.passed and run.model.private):
+            return checked
+        again = run.executor.run(self._check_job(compiled, run.model.shareable))
+        if isinstance(again, Fault) and (
+            diagnosis.is_the_machines(again) or diagnosis.came_from_outside(again)
+        ):
+            return again
+        if isinstance(again, Fault) or again.reference != checked.reference:
+            return checked.model_copy(update={"needs_data": True})
+        if not again.passed:
+            return again
+        prove_less = set(again.constant_outputs) - set(checked.constant_outputs)
+        return checked.model_copy(update={"needs_data": bool(prove_less)})
+
+    def _check_job(self, compiled: Compiled, model: ModelFiles) -> CheckModel:
         run = self.run
         return CheckModel(
             compiled=compiled,
-            model=run.model,
+            model=model,
             environment=run.environment,
             trail=self._trail,
             timeout=_CHECK_SECONDS + run.state.flop / SLOWEST_REFERENCE_FLOPS,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tvmflow import runtime
 from tvmflow.errors import MachineError
-from tvmflow.runtime.manifest import MANIFEST_FILE
+from tvmflow.runtime.manifest import COMPILED, MANIFEST_FILE
 
 
 def load_model(model_uri: str | os.PathLike[str], *, threads: int | None = None) -> runtime.CompiledModel:
@@ -16,20 +16,21 @@ def load_model(model_uri: str | os.PathLike[str], *, threads: int | None = None)
     A logged model's address, or a folder that was saved or exported, works too.
 
     `threads` replaces the count that the model was tuned for. Loading a model runs its code.
-    Raises MachineError, before any of that code runs, if the model is damaged or can't run here.
+    Raises MachineError, before any of that code runs, if the model is damaged, has failed its check or can't
+    run here. An unverified model is checked against the outputs that it carries, and raises if it is wrong.
     """
     address = os.fspath(model_uri)
     try:
         given = Path(address).expanduser()
-        for folder in (given, given / "compiled"):
+        for folder in (given, given / COMPILED):
             if os.path.isfile(folder / MANIFEST_FILE):  # noqa: PTH113 (Path.is_file raises for long names)
                 return runtime.load(folder, threads=threads, address=address)
         # Only now, since a folder needs no MLflow, which takes seconds to import.
-        from tvmflow.tracking.flavor import COMPILED
-        from tvmflow.tracking.registry_download import fetched, locate
+        from tvmflow.tracking.registry_download import locate
+        from tvmflow.workflows.steps.compiled_folder import compiled_folder
 
         stored = locate(address, any_build=True)
-        with fetched(stored, COMPILED) as folder:
-            return runtime.load(folder / COMPILED, threads=threads, address=stored.uri)
+        with compiled_folder(stored) as (folder, state):
+            return runtime.load(folder, threads=threads, address=stored.uri, state=state)
     except runtime.IncompatibleModelError as error:
         raise MachineError(str(error)) from None

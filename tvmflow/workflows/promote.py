@@ -3,8 +3,8 @@
 import shlex
 
 from tvmflow.errors import InputError
+from tvmflow.runtime.manifest import FAILED, VERIFIED
 from tvmflow.tracking import registry
-from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import locate
 from tvmflow.tracking.store import reaching_store
 
@@ -14,11 +14,11 @@ def promote(address: str, alias: str = registry.CHAMPION, allow_unverified: bool
     version = locate(address).version
     if version is None:
         raise InputError(f"{address} isn't a registered version, so it can't have an alias.")
-    if version.state == tags.FAILED:
+    if version.state == FAILED:
         raise InputError(
             f"{version.uri} failed its check, so it can't be promoted. Rebuild it, or tune again."
         )
-    if version.state != tags.VERIFIED and not allow_unverified:
+    if version.state != VERIFIED and not allow_unverified:
         raise InputError(
             f"{version.uri} is unverified. Check it on its device: "
             f"tvmflow verify {shlex.quote(version.uri)}\n"

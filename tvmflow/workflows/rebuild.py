@@ -7,6 +7,8 @@ from tvmflow.config.merge import settings_from
 from tvmflow.domain.provenance import Provenance
 from tvmflow.domain.summary import Summary
 from tvmflow.errors import InputError
+from tvmflow.execution.temporary import temporary_folder
+from tvmflow.runtime.manifest import PROVENANCE_FILE
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import fetched, locate
@@ -20,7 +22,10 @@ def rebuild(address: str, options: Mapping[str, object], observer: Observer) -> 
     """Run `tune` with these options on the stored source. Without `time` or `trials` there is no search."""
     observer.preparing("Fetching the model")
     stored = locate(address)
-    with fetched(stored, flavor.PROVENANCE_FILE, flavor.SOURCE, flavor.RECORDS) as folder:
+    with (
+        fetched(stored, PROVENANCE_FILE, flavor.SOURCE, flavor.RECORDS) as folder,
+        temporary_folder() as temporary,
+    ):
         provenance = flavor.read_provenance(folder)
         if provenance.source is None:
             raise InputError(
@@ -29,7 +34,8 @@ def rebuild(address: str, options: Mapping[str, object], observer: Observer) -> 
             )
         given = {name: value for name, value in options.items() if value is not None}
         name = stored.version.name if stored.version else provenance.name
-        settings = settings_from(_defaults(provenance, folder, given) | {"name": name} | given)
+        source = source_options(provenance, folder, temporary, str(given.get("data", "")))
+        settings = settings_from(source | _defaults(provenance, folder, given) | {"name": name} | given)
         summary = run_tuning(settings, observer, origin=provenance.model)
     if summary.model_uri and (version := locate(summary.model_uri).version):
         with reaching_store() as client:
@@ -38,7 +44,7 @@ def rebuild(address: str, options: Mapping[str, object], observer: Observer) -> 
 
 
 def _defaults(provenance: Provenance, folder: Path, given: Mapping[str, object]) -> dict[str, object]:
-    defaults: dict[str, object] = {**provenance.settings, **source_options(provenance, folder)}
+    defaults: dict[str, object] = {}
     if provenance.library.kernels_with_record:
         defaults["records"] = str(folder / flavor.RECORDS)
     if not given.keys() & {"time", "trials"}:

@@ -141,22 +141,24 @@ def _same_model(
     state: RunState, settings: Settings, folder: RunFolder, on_gpu: Callable[[], bool]
 ) -> models.LoadedModel | ModelFiles:
     """Return the run's own copy of its model, or the model loaded afresh where that copy is gone."""
-    saved = None
-    with suppress(InputError):
-        saved = models.saved_files(folder.model)
     try:
         loaded = models.load(settings, on_gpu)
     except TvmflowError:
         # The source has moved, or can't be reached: that is no change to the model.
-        if saved and not Path(settings.model).is_file():
-            return saved
+        if not Path(settings.model).is_file():
+            with suppress(InputError):
+                return models.reopen(folder.model, settings, on_gpu)
         raise
     if state.start and loaded.info.sha256 != state.start.model.sha256:
         raise InputError(
             f"{settings.model} has changed since the run began. Put the old one back, or tune the new one: "
             "it reuses this run's records wherever they still apply."
         )
-    return saved or loaded
+    with suppress(InputError):
+        saved = models.saved_files(folder.model)
+        if models.is_current(folder.model):
+            return saved
+    return loaded
 
 
 def _require_same_environment(state: RunState, now: Environment) -> None:

@@ -95,7 +95,7 @@ def log_model(
                 compiled = Compiled(temporary, provenance.library)
                 duel = functools.partial(time_against, executor, compiled, given, provenance.environment)
                 version = registry_upload.register(client, provenance, model_id, key)
-                registration = Contest(version, duel).settle(client)
+                registration = Contest(version, provenance, duel).settle(client)
     add_model(run_id, provenance, registration)
     _warn(provenance)
     return registration

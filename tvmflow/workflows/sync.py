@@ -56,7 +56,8 @@ def _finish(journal: Journal, folder: RunFolder) -> None:
     ended_by_itself = state.end is not None and state.end.exit_status in (0, 1)
     if not ended_by_itself and _last_stage(journal) == "register":
         settings = Settings.model_validate(state.settings)
-        model = models.saved_files(folder.model)
+        environment = state.start.environment if state.start else None
+        model = models.reopen(folder.model, settings, lambda: bool(environment and environment.on_gpu))
         journal.append(events.RunResumed())
         try:
             conclude(journal, None, folder, model, settings)

@@ -1,32 +1,32 @@
 """`tvmflow verify`: check and time a stored model on this machine or a remote device, and mark it."""
 
 import functools
+from contextlib import nullcontext
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from tvmflow import models
 from tvmflow.config.options import parse_options
-from tvmflow.config.settings import Settings
 from tvmflow.domain.frozen import Frozen
-from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.model_jobs import Compiled, Given
+from tvmflow.domain.model_jobs import Compiled
 from tvmflow.domain.outcome import OutputCheck
 from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.summary import milliseconds
-from tvmflow.runtime import IncompatibleModelError, guard
+from tvmflow.runtime import IncompatibleModelError, guard, verdict
+from tvmflow.runtime.manifest import COMPILED, VERIFIED
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import Stored, fetched, locate
 from tvmflow.tracking.store import reaching_store
-from tvmflow.workflows.steps.alias_contest import Contest
+from tvmflow.workflows.steps.alias_contest import Contest, withdraw_aliases
 from tvmflow.workflows.steps.devices import with_devices
 from tvmflow.workflows.steps.duel import time_against
 from tvmflow.workflows.steps.evidence import with_evidence
-from tvmflow.workflows.steps.stored_source import source_options
+from tvmflow.workflows.steps.stored_source import stored_model
 
 
 class Verified(Frozen):
@@ -45,28 +45,31 @@ class Verified(Frozen):
     notices: tuple[str, ...]
 
 
-def verify(address: str, measure: str | None = None) -> Verified:
-    where = str(parse_options({"measure": measure}, ()).get("measure", "local"))
+def verify(address: str, measure: str | None = None, data: str | None = None) -> Verified:
+    options = parse_options({"measure": measure, "data": data}, [Path.cwd()])
+    where = str(options.get("measure", "local"))
     if where == "none":
         raise InputError("verify runs the model, so --measure must be local or rpc://HOST:PORT/KEY.")
     stored = locate(address, any_build=True)
     with fetched(stored) as folder, temporary_folder() as temporary:
         before = flavor.read_provenance(folder)
-        _require_runnable(before, folder / flavor.COMPILED, stored.uri, where)
+        _require_runnable(before, folder / COMPILED, stored.uri, where)
+        model = stored_model(before, folder, temporary, str(options.get("data", "")))
         pool = LocalExecutor(threads=before.environment.threads, temporary=temporary)
         with with_devices(pool, where, temporary) as executor:
-            model = _reference(before, folder, temporary)
-            after = with_evidence(executor, before, folder / flavor.COMPILED, model)
-            notes = []
+            after = with_evidence(executor, before, folder / COMPILED, model)
+            notes = _leave_verdict(stored, after, temporary)
             if stored.version or stored.model_id:
                 with reaching_store() as client:
                     _mark(client, stored, after)
+                    if stored.version and after.failed:
+                        notes += withdraw_aliases(client, stored.version)
                     # Only a first proof bids for the alias: checking an old version mustn't undo a promotion.
-                    if stored.version and after.verified and stored.version.state != tags.VERIFIED:
-                        compiled = Compiled(folder / flavor.COMPILED, after.library)
+                    if stored.version and after.verified and stored.version.state != VERIFIED:
+                        compiled = Compiled(folder / COMPILED, after.library)
                         duel = functools.partial(time_against, executor, compiled, model, after.environment)
                         marked = registry.find(client, stored.version.name, stored.version.number)
-                        notes.append(Contest(marked, duel).settle(client).alias_note or "")
+                        notes.append(Contest(marked, after, duel).settle(client).alias_note or "")
     return _outcome(stored, after, notes)
 
 
@@ -82,17 +85,17 @@ def _require_runnable(provenance: Provenance, compiled: Path, address: str, wher
         raise MachineError(f"The model is damaged: {problem}.")
 
 
-def _reference(provenance: Provenance, folder: Path, temporary: Path) -> ModelFiles | Given:
-    if provenance.source:
-        options = provenance.settings | source_options(provenance, folder)
-        loaded = models.load(Settings.model_validate(options), lambda: provenance.environment.on_gpu)
-        return loaded.save(temporary / "model")
-    if not (folder / flavor.OUTPUTS_FILE).exists():
-        raise InputError(
-            "This model was saved with neither a source nor expected outputs, so there is nothing to check "
-            "it against. Save it again with expected_output."
-        )
-    return Given(folder / flavor.SAMPLES_FILE, folder / flavor.OUTPUTS_FILE)
+def _leave_verdict(stored: Stored, provenance: Provenance, temporary: Path) -> list[str]:
+    """Put the result among the model's files too, since MLflow's own loading reads no tags. Return notes."""
+    verdict.write(temporary, tags.evidence_tags(provenance)[tags.STATE])
+    try:
+        with reaching_store() if stored.version or stored.model_id else nullcontext():
+            get_artifact_repository(stored.location).log_artifact(str(temporary / verdict.FILE), COMPILED)
+    except (MachineError, OSError) as error:
+        return [
+            f"The result wasn't stored with the model's files, so MLflow's loading won't know of it. {error}"
+        ]
+    return []
 
 
 def _mark(client: MlflowClient, stored: Stored, provenance: Provenance) -> None:
@@ -101,9 +104,11 @@ def _mark(client: MlflowClient, stored: Stored, provenance: Provenance) -> None:
         client.set_logged_model_tags(stored.model_id, values)
     if version := stored.version:
         number = str(version.number)
-        for key in tags.TIMINGS & (version.tags.keys() - values.keys()):
-            client.delete_model_version_tag(version.name, number, key)
         registry.set_tags(client, version, values)
+        for key in tags.TIMINGS & (version.tags.keys() - values.keys()):
+            registry.if_permitted(
+                functools.partial(client.delete_model_version_tag, version.name, number, key)
+            )
         client.update_model_version(
             version.name, number, tags.with_new_evidence(version.description, provenance)
         )
@@ -114,7 +119,7 @@ def _outcome(stored: Stored, provenance: Provenance, notes: list[str]) -> Verifi
     assert verification is not None
     return Verified(
         model_uri=stored.uri,
-        verified=verification.passed,
+        verified=provenance.verified,
         weights=provenance.model.weights,
         reference=verification.reference,
         device=provenance.environment.device,

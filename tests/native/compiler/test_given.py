@@ -16,8 +16,10 @@ KERNELS = Path(__file__).parents[3] / "projects/conv_pool_schedule/conv_pool.py"
 
 
 @pytest.fixture(scope="module")
-def extracted():
-    return workers.extract(ModelFiles(KERNELS, KERNELS, function="handwritten"), ORIN)
+def extracted(tmp_path_factory):
+    return workers.extract(
+        ModelFiles(KERNELS, tmp_path_factory.mktemp("given") / "returned.json", function="handwritten"), ORIN
+    )
 
 
 @pytest.fixture(scope="module")

@@ -107,7 +107,7 @@ def model():
         builder.emit_func_output(({outputs}))
     return builder.get()
 """)
-    compile_model(ModelFiles(tmp_path / "empty.py", tmp_path / "empty.py", function="model"), (), tmp_path)
+    compile_model(ModelFiles(tmp_path / "empty.py", tmp_path / "empty.json", function="model"), (), tmp_path)
     assert run_model(tmp_path / "model.so", np.ones(2, "float32"))[0].shape == (0, 3)
 
 

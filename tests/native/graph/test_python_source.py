@@ -122,7 +122,7 @@ DEFAULT = GraphPlan()
 def source(tmp_path):
     path = tmp_path / "my kernels.py"
     path.write_text(SOURCE)
-    return lambda function: ModelFiles(path, path, function=function)
+    return lambda function: ModelFiles(path, path.with_name(f"{function}.json"), function=function)
 
 
 def compiled(files, folder):

@@ -76,12 +76,6 @@ def test_a_comparison_that_rounding_decides_is_no_fault(tmp_path):
     assert not against(built, threshold(1.01), tmp_path).passed
 
 
-def test_the_unscheduled_build_stands_in_where_onnx_runtime_has_no_kernel(tmp_path):
-    built = build(parse("g (double[8] x) => (double[8] y) { y = Atanh(x) }"), tmp_path)
-    verification = check_model(job(CheckModel, built))
-    assert (verification.passed, verification.reference) == (True, "unscheduled")
-
-
 def test_a_python_source_is_held_against_its_unscheduled_build(tmp_path):
     built = build(parse("g (float[8] x) => (float[8] y) { y = Neg(x) }"), tmp_path)
     source = tmp_path / "kernel.py"
@@ -94,7 +88,8 @@ def test_a_python_source_is_held_against_its_unscheduled_build(tmp_path):
         "def wrong(): return scaled(1.0)\n"
     )
     for function, passes in (("right", True), ("wrong", False)):
-        verification = check_model(job(CheckModel, built, model=ModelFiles(source, source, None, function)))
+        files = ModelFiles(source, tmp_path / f"{function}.json", None, function)
+        verification = check_model(job(CheckModel, built, model=files))
         assert (verification.passed, verification.reference) == (passes, "unscheduled")
 
 

@@ -10,8 +10,8 @@ from tests.support import workers
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan
-from tvmflow.native.measure.agreement import compare
 from tvmflow.native.measure.references import onnx_runtime
+from tvmflow.runtime.agreement import compare
 
 AVX512 = '{"kind": "llvm", "mcpu": "x86-64-v4", "mtriple": "x86_64-linux-gnu"}'
 AVX2 = '{"kind": "llvm", "mcpu": "x86-64-v3", "mtriple": "x86_64-linux-gnu"}'

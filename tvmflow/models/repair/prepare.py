@@ -14,8 +14,10 @@ from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.operators import CONSTANT_OPERANDS, check_computable, why_not
 from tvmflow.models.repair.order import names_read, needed_nodes
 from tvmflow.models.repair.rewriter import Rewriter, Scope
-from tvmflow.models.repair.tensor import Refusal, Tensor
+from tvmflow.models.repair.tensor import Refusal, Tensor, concat
 from tvmflow.runtime.lengths import length_name
+
+FLAGS_OUTPUT = "#input_errors"
 
 Findings = Mapping[str, Sequence[onnx.NodeProto]]
 """The nodes of which each note, or each reason for refusal, is true."""
@@ -29,6 +31,8 @@ class Prepared:
     """Of the source's tensors, by name."""
     sequences: dict[str, list[str]]
     """The outputs that take the place of each output that was a sequence."""
+    input_errors: tuple[str, ...]
+    """What each flag in the model's last output means. Without any, there is no such output."""
 
 
 def prepare(source: onnx.ModelProto, keeps_halves: Callable[[], bool]) -> Prepared:
@@ -47,6 +51,8 @@ def prepare(source: onnx.ModelProto, keeps_halves: Callable[[], bool]) -> Prepar
     outputs = [item for _, items in parts for item in items.items()]
     cuts = [(name, rewriter.padded[tensor]) for name, tensor in outputs if tensor in rewriter.padded]
     outputs += [(length_name(name, cut.axis), cut.length) for name, cut in cuts]
+    if flags := rewriter.input_checks.flags():
+        outputs.append((FLAGS_OUTPUT, concat(list(flags.values()), 0)))
     tensors = {name: value for name, value in scope.values.items() if isinstance(value, Tensor)}
 
     notices = [note.format(nodes=_summary(repaired)) for note, repaired in repairs.items()]
@@ -59,7 +65,9 @@ def prepare(source: onnx.ModelProto, keeps_halves: Callable[[], bool]) -> Prepar
     ends = {*inputs, *dict(outputs)}
     named = {name: x if name in ends else rewriter.wide.get(x, x) for name, x in tensors.items()}
     model = rewriter.writer.model(graph.name, inputs, outputs, named)
-    return Prepared(model, notices, {name: tensor.shape for name, tensor in tensors.items()}, sequences)
+    return Prepared(
+        model, notices, {name: tensor.shape for name, tensor in tensors.items()}, sequences, tuple(flags)
+    )
 
 
 def _input(rewriter: Rewriter, value: onnx.ValueInfoProto) -> Tensor:

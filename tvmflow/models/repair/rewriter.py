@@ -5,6 +5,7 @@ Whatever a rewrite emits takes the same way, so the cost is linear in the nodes 
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from tvmflow.models.protos import attribute_value, default_opset, dense, qualifi
 from tvmflow.models.repair import padded, rules
 from tvmflow.models.repair.folding import fold, takes_tensors
 from tvmflow.models.repair.functions import has_body, standard_body
+from tvmflow.models.repair.input_checks import InputChecks
 from tvmflow.models.repair.node import Body, Node
 from tvmflow.models.repair.operators import CONSTANT_OPERANDS, IMPORTED, why_not
 from tvmflow.models.repair.opsets import upgrade
@@ -56,7 +58,11 @@ class Rewriter(Builder):
         self.may_pad = False
         """Whether the node that is being worked on gives only outputs, which no other node reads."""
         self.padded: dict[Tensor, padded.Padded] = {}
+        self.input_checks = InputChecks()
         self._steps = 0
+
+    def only_if(self, condition: Tensor) -> AbstractContextManager[None]:
+        return self.input_checks.only_if(condition)
 
     def apply_all(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
         operands: list[Value] = [
@@ -105,6 +111,7 @@ class Rewriter(Builder):
                 results, note = [current], None
             else:
                 results, note = self._lower(current)
+                self.input_checks.add(current, results, self._name_of(proto))
         except InputError:
             raise
         except (*MALFORMED, *MALFORMED_TOO) as error:
@@ -112,6 +119,12 @@ class Rewriter(Builder):
             raise Refusal(f"isn't valid ({problem}). Check the input shapes, or export it again.") from error
         scope.values.update({name: value for name, value in zip(outputs, results, strict=False) if name})
         return note
+
+    def _name_of(self, proto: onnx.NodeProto) -> str:
+        if proto.name == self.origin:
+            return f"The node {proto.name!r} ({proto.op_type})"
+        inner = f"The node {proto.name!r} ({proto.op_type})" if proto.name else f"A {proto.op_type} node"
+        return f"{inner} inside {self.origin!r}"
 
     def _attribute(self, proto: onnx.AttributeProto, scope: Scope) -> Any:
         if proto.ref_attr_name:

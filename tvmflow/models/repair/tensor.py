@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,10 @@ class Builder(ABC):
     @abstractmethod
     def apply_all(self, operator: str, count: int, *inputs: "Operand", **attributes: Any) -> list["Tensor"]:
         """Apply an operator with `count` results. It is folded or rewritten like any node of the model."""
+
+    @abstractmethod
+    def only_if(self, condition: "Tensor") -> AbstractContextManager[None]:
+        """The nodes added meanwhile are computed anyway, but refuse no input unless the condition holds."""
 
     def apply(self, operator: str, *inputs: "Operand", **attributes: Any) -> "Tensor":
         return self.apply_all(operator, 1, *inputs, **attributes)[0]

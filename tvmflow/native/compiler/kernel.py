@@ -14,6 +14,7 @@ from tvmflow.domain.jobs import Build, Built
 from tvmflow.native.compiler import linker, objects
 from tvmflow.native.compiler.given import check_given
 from tvmflow.native.compiler.limits import build_for_gpu
+from tvmflow.native.compiler.serial import without_threads
 from tvmflow.native.compiler.vectoriser import build_for_cpu
 from tvmflow.native.graph.kernel_facts import steps_of
 from tvmflow.native.schedule.construct import construct
@@ -32,7 +33,8 @@ def build_kernel(job: Build) -> Built:
         check_given(module, job.candidate.trace, environment)
     schedule = _schedule(module, job.candidate, environment) if job.candidate else s_tir.Schedule(module)
     trace = (job.candidate and job.candidate.trace) or trace_json(schedule)
-    library = b"" if job.trace_only else _library(job, schedule.mod, trace)
+    scheduled = without_threads(schedule.mod) if job.serial else schedule.mod
+    library = b"" if job.trace_only else _library(job, scheduled, trace)
     return Built(
         library=library,
         trace=trace,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import tvm
-import tvm_ffi
 from tvm import relax, te, tirx
 
 from tvmflow.domain.environment import Environment
@@ -24,7 +23,7 @@ from tvmflow.native.graph.sources import import_model
 from tvmflow.native.schedule.fallback import fallback_schedule
 from tvmflow.native.target import host_target, tvm_target
 from tvmflow.native.workload import as_module, decode, encode, replay
-from tvmflow.runtime.manifest import checksum
+from tvmflow.runtime.manifest import FORMAT_VERSION, checksum
 
 
 @dataclass
@@ -58,6 +57,7 @@ def compile_model(job: Compile) -> Library:
     executable = _executable(module if detached is None else detached, code, environment)
     export_library(executable, list(code.objects.values()), library, job)
     return Library(
+        format_version=FORMAT_VERSION,
         file=library.name,
         sha256=checksum(library),
         weights=None if detached is None else weights.FILE,
@@ -67,7 +67,9 @@ def compile_model(job: Compile) -> Library:
         kernels=len(set(code.symbols.values())),
         kernels_with_record=len(code.with_record),
         tasks=code.tasks,
-        module_hash=str(tvm_ffi.structural_hash(imported.module)) if job.model.function else None,
+        module_hash=imported.module_hash,
+        input_errors=imported.facts.input_errors,
+        constant_inputs=imported.facts.constant_inputs,
     )
 
 

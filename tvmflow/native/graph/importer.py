@@ -1,7 +1,7 @@
 """From an ONNX file to a Relax module whose calls remember their ONNX nodes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -9,7 +9,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
-from tvmflow.domain.model import ModelFiles, TensorSpec
+from tvmflow.domain.model import GraphFacts, ModelFiles, TensorSpec
 from tvmflow.native.graph.operators import CONVERTERS
 from tvmflow.native.graph.support import check_supported, source_node
 
@@ -19,6 +19,9 @@ class Imported:
     module: tvm.IRModule
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    facts: GraphFacts = field(default_factory=GraphFacts, kw_only=True)
+    module_hash: str | None = field(default=None, kw_only=True)
+    """Of what a Python source returned, weights included."""
 
 
 def import_onnx(files: ModelFiles) -> Imported:
@@ -37,6 +40,7 @@ def import_onnx(files: ModelFiles) -> Imported:
         module,
         tuple(_spec(name, param.ty) for name, param in zip(input_names, main.params, strict=True)),
         tuple(_spec(name, result) for name, result in zip(output_names, results, strict=True)),
+        facts=GraphFacts.of(model.metadata_props),
     )
 
 

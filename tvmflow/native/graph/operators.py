@@ -21,7 +21,7 @@ def _gather(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
     from_start = relax.op.where(
         indices < relax.const(0, dtype), indices + relax.const(extent, dtype), indices
     )
-    # A caller's bad index must not read outside the tensor.
+    # The model flags a bad index, which meanwhile must not read outside the tensor.
     return relax.op.take(data, from_start, axis, mode="clip")
 
 

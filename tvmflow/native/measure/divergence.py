@@ -11,8 +11,10 @@ import onnx
 from tvmflow.domain.divergence_job import Divergence, FindDivergence
 from tvmflow.native.graph.importer import typed_tensors
 from tvmflow.native.measure import references
-from tvmflow.native.measure.agreement import compare
+from tvmflow.native.measure.model_check import withheld
+from tvmflow.native.measure.precision import half_types_on_paths
 from tvmflow.native.measure.samples import samples_for
+from tvmflow.runtime.agreement import compare
 
 ELEMENTS_A_ROUND = 2**27
 """Both runtimes hold all of a round's values at once."""
@@ -27,21 +29,22 @@ def find_divergence(job: FindDivergence) -> Divergence | None:
     tensors = typed_tensors(prepared)
     producers = {name: node for node in source.graph.node for name in node.output if name in tensors}
     inputs = samples_for([tensors[value.name] for value in prepared.graph.input], files.samples)
-    precision = references.coarsest_float(files)
+    precisions = half_types_on_paths(prepared)
+    del prepared.metadata_props[:]  # They speak of outputs that are about to be replaced.
 
     for names in _rounds({name: math.prod(tensors[name].shape) for name in tensors if name in producers}):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             theirs = _with_outputs(source, names, Path(folder, "source.onnx"))
             ours = _with_outputs(prepared, names, Path(folder, "prepared.onnx"))
-            expected = references.onnx_runtime(theirs, job.environment.threads, optimise=False)(
-                inputs.values()
-            )
+            if (expected := references.of_source(theirs, job.environment.threads, inputs)) is None:
+                return None
             actual = references.unscheduled(replace(files, prepared=ours), job.environment)(inputs.values())
-        for name, found, wanted in zip(names, actual, expected, strict=True):
+        for name, found, wanted in zip(names, actual, expected.outputs, strict=True):
             # Where the source has 16-bit floats, the prepared model may have 32.
-            check = compare(name, found.astype(wanted.dtype), wanted, precision)
+            check = compare(name, found.astype(wanted.dtype), wanted, precisions.get(name))
             if not check.agrees:
-                return Divergence(producers[name].name, producers[name].op_type, check.problem or "")
+                problem = (withheld(check) if files.private else check).problem
+                return Divergence(producers[name].name, producers[name].op_type, problem or "")
     return None
 
 

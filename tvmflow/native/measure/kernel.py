@@ -17,11 +17,11 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Kernel, Measure, Measured
 from tvmflow.domain.task import Workload
 from tvmflow.heap import release_freed_memory
-from tvmflow.native.measure.agreement import TOLERANCES, compare, scaled_errors
 from tvmflow.native.measure.arguments import NUDGES, sample_arguments, written_arguments
 from tvmflow.native.measure.libraries import loaded
 from tvmflow.native.workload import decode
 from tvmflow.runtime import threads
+from tvmflow.runtime.agreement import TOLERANCES, compare, scaled_errors
 
 TURN_SECONDS = 0.002
 MOST_CALLS_A_TURN = 100

@@ -1,7 +1,9 @@
 """Time a whole compiled model, against a rival or ONNX Runtime."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
+from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import TimeModel
 from tvmflow.domain.outcome import Timing
 from tvmflow.native.measure import references
@@ -17,8 +19,11 @@ def time_model(job: TimeModel) -> Timing:
     if job.rival:
         rival = open_model(job.rival, job.environment)
         contenders["reference"] = lambda: rival(inputs)
-    elif found := references.try_onnx_runtime(job.model, model.threads, inputs, optimise=True):
-        contenders["reference"] = lambda: found[0](inputs.values())
+    elif isinstance(job.model, ModelFiles) and not job.model.function:
+        with suppress(Exception):  # Where ONNX Runtime can't run the model, ours is timed alone.
+            peer = references.onnx_runtime(job.model.source, model.threads)
+            peer(inputs.values())
+            contenders["reference"] = lambda: peer(inputs.values())
     return timing_of(alternate(contenders))
 
 

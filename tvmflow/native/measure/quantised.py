@@ -15,12 +15,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from tvmflow.domain.outcome import OutputCheck
 from tvmflow.native.measure import references
-from tvmflow.native.measure.agreement import scaled_errors
+from tvmflow.native.measure.references import Outputs
 from tvmflow.native.measure.samples import Arrays
-
-Outputs = list[NDArray[Any]]
+from tvmflow.runtime.agreement import Comparison, error_sizes, is_within_noise
 
 SHIFTS = (0.005, -0.005, 0.01, -0.01, 0.02, -0.02)
 """In steps. Each tips over those values that are this near the middle of two."""
@@ -29,36 +27,26 @@ SHIFT_PER_STEP = 1e-3
 
 
 def excuse_rounding(
-    checks: list[OutputCheck], actual: Outputs, expected: Outputs, prepared: Path, inputs: Arrays
-) -> list[OutputCheck]:
+    checks: list[Comparison], actual: Outputs, expected: Outputs, prepared: Path, inputs: Arrays
+) -> list[Comparison]:
     """Pass each failed output whose largest and typical errors are like those that shifted rounding gives."""
-    noise = {
-        index: np.zeros(2)
-        for index, check in enumerate(checks)
-        if not check.agrees and check.error is not None
-    }
-    if not noise:
-        return checks
+    doubtful = [index for index, check in enumerate(checks) if not check.agrees and check.error is not None]
     checks = list(checks)
-    for plain, shifted in _runs_with_shifted_rounding(prepared, inputs):
-        for index in list(noise):
-            noise[index] = np.fmax(noise[index], _sizes(shifted[index], plain[index]))
-            if np.all(_sizes(actual[index], expected[index]) <= _margins(actual[index].size) * noise[index]):
-                checks[index] = checks[index].model_copy(update={"agrees": True, "problem": None})
-                del noise[index]
-        if not noise:
+    for noise in growing_noise(prepared, inputs, doubtful):
+        for index in doubtful:
+            if is_within_noise(actual[index], expected[index], noise[index]):
+                checks[index] = checks[index]._replace(agrees=True, problem=None)
+        if all(checks[index].agrees for index in doubtful):
             break
     return checks
 
 
-def _margins(values: int) -> NDArray[Any]:
-    """The typical error of many values varies little from one rounding to another."""
-    return np.array([3, 1.5 + 3 / np.sqrt(values)])
-
-
-def _sizes(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
-    errors = scaled_errors(actual, expected)
-    return np.array([errors.max(), np.sqrt(np.square(errors).mean())])
+def growing_noise(prepared: Path, inputs: Arrays, outputs: list[int]) -> Iterator[dict[int, NDArray[Any]]]:
+    """After each shift, yield the greatest `error_sizes` so far of each of these outputs."""
+    noise = {index: np.zeros(2) for index in outputs}
+    for plain, shifted in _runs_with_shifted_rounding(prepared, inputs) if outputs else ():
+        noise = {index: np.fmax(noise[index], error_sizes(shifted[index], plain[index])) for index in outputs}
+        yield noise
 
 
 def _runs_with_shifted_rounding(prepared: Path, inputs: Arrays) -> Iterator[tuple[Outputs, Outputs]]:

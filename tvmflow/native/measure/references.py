@@ -1,19 +1,35 @@
 """What a compiled model is held against. Each takes inputs in order, and returns outputs in order."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.model_jobs import Given
+from tvmflow.domain.outcome import ReferenceKind
+from tvmflow.errors import InputError
 from tvmflow.native.measure.samples import Arrays
+from tvmflow.runtime import CallError
 from tvmflow.runtime.model import flatten
+from tvmflow.runtime.results import results_of
 
-Reference = Callable[[Iterable[NDArray[Any]]], list[NDArray[Any]]]
+Outputs = list[NDArray[Any]]
+Reference = Callable[[Iterable[NDArray[Any]]], Outputs]
+EVALUATOR_OPSET = 21
+HALF_TYPES = ("float16", "bfloat16")
+KEEP_THEIR_TYPES = re.compile("Cast|Dequantize|EyeLike|If$|Loop|Scan|Sequence|Optional")
+
+
+class Found(NamedTuple):
+    kind: ReferenceKind
+    run: Reference
+    outputs: Outputs
+    """For the inputs that it was found with."""
 
 
 def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
@@ -30,6 +46,46 @@ def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 
 
+def evaluator(path: Path) -> Reference:
+    """ONNX's own definition of each operator, in numpy. It is slow, and knows only their latest meaning."""
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    model = onnx.load(path)
+    if any(each.domain in ("", "ai.onnx") and each.version < EVALUATOR_OPSET for each in model.opset_import):
+        model = onnx.version_converter.convert_version(model, EVALUATOR_OPSET)
+    evaluating = ReferenceEvaluator(model)
+    for node in evaluating.rt_nodes_:
+        if not KEEP_THEIR_TYPES.search(node.op_type):
+            node.run = _summing_in_float32(node.run)
+    evaluate, names = evaluating.run, [value.name for value in model.graph.input]
+    declared = [value.type.tensor_type.elem_type for value in model.graph.output]
+    dtypes = [onnx.helper.tensor_dtype_to_np_dtype(each) if each else None for each in declared]
+
+    def run(arrays: Iterable[NDArray[Any]]) -> Outputs:
+        with np.errstate(all="ignore"):
+            results = evaluate(None, dict(zip(names, arrays, strict=True)))
+        return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+    return run
+
+
+def _summing_in_float32(run: Callable[..., Any]) -> Callable[..., Any]:
+    """numpy adds 16-bit floats in 16 bits, where a long sum stops growing. We round only the result."""
+
+    def widened(*operands: Any, **options: Any) -> Any:
+        halves = [getattr(x, "dtype", None) is not None and x.dtype.name in HALF_TYPES for x in operands]
+        if not any(halves):
+            return run(*operands, **options)
+        wide = (x.astype(np.float32) if is_half else x for x, is_half in zip(operands, halves, strict=True))
+        dtype = operands[halves.index(True)].dtype
+        return [
+            y.astype(dtype) if getattr(y, "dtype", None) == np.float32 else y for y in run(*wide, **options)
+        ]
+
+    return widened
+
+
 def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     import tvm
 
@@ -37,43 +93,60 @@ def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     from tvmflow.native.graph.sources import import_model
     from tvmflow.native.target import target_that_runs_here
 
-    module, target = import_model(model).module, target_that_runs_here(environment)
+    imported, target = import_model(model), target_that_runs_here(environment)
     with target:
-        with_kernels = tvm.relax.transform.LegalizeOps()(module)
-    executable = tvm.compile(module, safe_target(with_kernels, target))
+        with_kernels = tvm.relax.transform.LegalizeOps()(imported.module)
+    executable = tvm.compile(imported.module, safe_target(with_kernels, target))
     main = tvm.runtime.vm.VirtualMachine(executable, tvm.cpu())["main"]
-    return lambda arrays: [tensor.numpy() for tensor in flatten(main(*map(tvm.runtime.tensor, arrays)))]
+    names = [spec.name for spec in imported.outputs]
+
+    def run(arrays: Iterable[NDArray[Any]]) -> Outputs:
+        returned = [tensor.numpy() for tensor in flatten(main(*map(tvm.runtime.tensor, arrays)))]
+        return list(results_of(names, returned, imported.facts.input_errors).values())
+
+    return run
 
 
-def coarsest_float(model: ModelFiles) -> str | None:
-    """Return the 16-bit float type that an ONNX model has anywhere, or was converted to, if there is one."""
-    return _coarsest_in(model.source) or _coarsest_in(model.prepared)
-
-
-def _coarsest_in(path: Path) -> str | None:
-    import onnx
-
-    graph = onnx.load(path, load_external_data=False).graph
-    used = {tensor.data_type for tensor in graph.initializer}
-    used |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}
-    used |= {
-        one.i for node in graph.node if node.op_type == "Cast" for one in node.attribute if one.name == "to"
-    }
-    if onnx.TensorProto.BFLOAT16 in used:
-        return "bfloat16"
-    return "float16" if onnx.TensorProto.FLOAT16 in used else None
-
-
-def try_onnx_runtime(
-    model: ModelFiles | Given, threads: int, inputs: Arrays, optimise: bool
-) -> tuple[Reference, list[NDArray[Any]]] | None:
-    """None where there is no ONNX source, or ONNX Runtime has no kernel for one of its nodes or types."""
-    if isinstance(model, Given) or model.function:
-        return None
+def of_source(path: Path, threads: int, inputs: Arrays) -> Found | None:
+    """Run an ONNX file with none of our repairs. None if nothing can; InputError for unusable inputs."""
+    refusal = None
     try:
-        reference = onnx_runtime(model.source, threads, optimise)
-        return reference, reference(inputs.values())
-    except Exception as error:
-        if type(error).__name__ == "NotImplemented" or any(one.dtype.kind == "V" for one in inputs.values()):
+        run = onnx_runtime(path, threads, optimise=False)
+    except Exception:  # It lacks the opset, or a kernel.
+        pass
+    else:
+        try:
+            return Found("onnxruntime", run, run(inputs.values()))
+        except Exception as error:
+            refusal = (
+                error if type(error).__name__ in ("InvalidArgument", "Fail", "RuntimeException") else None
+            )
+    try:
+        run = evaluator(path)
+        return Found("evaluator", run, run(inputs.values()))
+    except Exception:
+        if refusal is None:
             return None
-        raise
+    raise unusable_samples(f"ONNX Runtime says: {' '.join(str(refusal).split())}")
+
+
+def best(model: ModelFiles, environment: Environment, inputs: Arrays) -> Found:
+    if not model.function and (found := of_source(model.source, environment.threads, inputs)):
+        return found
+    run = unscheduled(model, environment)
+    try:
+        return Found("unscheduled" if model.function else "repaired", run, run(inputs.values()))
+    except CallError as error:
+        raise unusable_samples(str(error)) from None
+
+
+def attempt(reference: Reference, inputs: Arrays) -> Outputs | None:
+    """Inputs that we derived may break a rule of the model's, such as that indices are distinct."""
+    try:
+        return reference(inputs.values())
+    except Exception:
+        return None
+
+
+def unusable_samples(why: str) -> InputError:
+    return InputError(f"The sample inputs can't drive this model. Pass real ones with --data. {why}")

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.model import TensorSpec, by_input_name
 from tvmflow.errors import InputError
-from tvmflow.native.measure.agreement import TOLERANCES
+from tvmflow.runtime.agreement import TOLERANCES
 
 Arrays = dict[str, NDArray[Any]]
+NUDGES = tuple((seed, sign) for seed in range(4) for sign in (1, -1))
+"""The arguments of `nudged` with which a reference is asked whether rounding alone decides an answer."""
 
 
 def read(path: Path) -> Arrays:
@@ -51,6 +53,15 @@ def redrawn(samples: Arrays) -> Arrays:
         return np.asarray(drawn * 0.75 if array.dtype.name in TOLERANCES else drawn, array.dtype)
 
     return {name: redraw(array) for name, array in samples.items()}
+
+
+def scaled(samples: Arrays, factor: float) -> Arrays:
+    """Return the inputs with their floats multiplied."""
+    with np.errstate(all="ignore"):
+        return {
+            name: np.asarray(array * factor, array.dtype) if array.dtype.name in TOLERANCES else array
+            for name, array in samples.items()
+        }
 
 
 def nudged(samples: Arrays, seed: int, sign: int) -> Arrays:

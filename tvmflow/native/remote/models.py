@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Timing, Verification
-from tvmflow.native.measure.model_check import Outputs, check_outputs
+from tvmflow.native.measure.model_check import check_outputs
 from tvmflow.native.measure.model_timing import timing_of
 from tvmflow.native.measure.profile import by_task, repeat
+from tvmflow.native.measure.references import Outputs
 from tvmflow.native.measure.rounds import alternate
 from tvmflow.native.measure.samples import Arrays, read, samples_for
 from tvmflow.native.remote.device import LEAST_SECONDS, Device
+from tvmflow.runtime.results import results_of
 
 INSTRUMENT = "tvmflow.instrument"
 
@@ -50,12 +52,13 @@ class _Model:
 
 
 def check_model(job: CheckModel, device: Device) -> Verification:
-    model = _Model(job.compiled, device)
+    model, library = _Model(job.compiled, device), job.compiled.library
+    names = [spec.name for spec in library.outputs]
 
     def call(inputs: Arrays) -> Outputs:
         model.feed(inputs)
         model.run()
-        return list(model.outputs())
+        return list(results_of(names, list(model.outputs()), library.input_errors).values())
 
     return check_outputs(job, call)
 

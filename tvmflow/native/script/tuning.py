@@ -90,6 +90,14 @@ class Tuning:
         plan = Plan(strategy="evolutionary" if evolves else "replay-trace")
         return plan.changed(build_seconds=self._builder.timeout_sec) if self._builds_locally else plan
 
+    @property
+    def tracker(self) -> str | None:
+        """The address of the script's devices, where its runner is TVM's own for RPC."""
+        if not isinstance(self._runner, ms.runner.RPCRunner):
+            return None
+        config = self._runner.rpc_config
+        return f"rpc://{config.tracker_host}:{config.tracker_port}/{config.tracker_key}"
+
     def callbacks(self, listener: Callable[[int, Iterator[Outcome]], None]) -> list[ms.MeasureCallback]:
         """Return the script's callbacks, after one that gives `listener` each task's number and batch."""
 

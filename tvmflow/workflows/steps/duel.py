@@ -6,6 +6,7 @@ from tvmflow.domain.model_jobs import Compiled, Given, TimeModel
 from tvmflow.domain.outcome import Timing
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
+from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE
 from tvmflow.tracking import flavor
 from tvmflow.tracking.registry import Version
 from tvmflow.tracking.registry_download import fetched, stored_version
@@ -26,7 +27,7 @@ def time_against(
         raise MachineError("it runs on another kind of device")
     with reaching_store() as client:
         stored = stored_version(client, rival)
-    with fetched(stored, flavor.COMPILED, flavor.PROVENANCE_FILE) as folder:
+    with fetched(stored, COMPILED, PROVENANCE_FILE) as folder:
         library = flavor.read_provenance(folder).library
         if library.inputs != compiled.library.inputs:
             raise MachineError("it takes other inputs")
@@ -34,7 +35,7 @@ def time_against(
             compiled=compiled,
             model=model,
             environment=environment,
-            rival=Compiled(folder / flavor.COMPILED, library),
+            rival=Compiled(folder / COMPILED, library),
         )
         return result_of(executor.run(job), "The timing")
 

@@ -30,10 +30,14 @@ def passed(task: TaskState, candidate: Candidate, seconds: float | None, listing
 
 
 def failed(
-    task: TaskState, candidate: Candidate, error: str, step: Step | None, kind: FailureKind | None = None
+    task: TaskState,
+    candidate: Candidate,
+    error: str | Fault,
+    step: Step | None,
+    kind: FailureKind | None = None,
 ) -> TrialFailed:
     """Without `kind`, the error's text decides it."""
-    variant, fault = task.task.variants[0], fault_in(error)
+    variant, fault = task.task.variants[0], error if isinstance(error, Fault) else fault_in(error)
     return TrialFailed(
         task=task.task.key,
         variant=variant.name,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +22,15 @@ from tvmflow.errors import InputError, TvmflowError
 from tvmflow.execution.executor import Executor
 from tvmflow.models.arrays import Arrays, write_arrays
 from tvmflow.runtime import Manifest, guard, host
-from tvmflow.runtime.manifest import checksum
+from tvmflow.runtime.manifest import FORMAT_VERSION, checksum
 from tvmflow.tracking import flavor
 from tvmflow.workflows.steps.evidence import with_evidence
 from tvmflow.workflows.steps.faults import result_of
+from tvmflow.workflows.steps.storable import made_storable
 
 WEIGHTS_FILE = "weights.npz"
+
+log = logging.getLogger("tvmflow")
 
 
 @dataclass(frozen=True)
@@ -77,15 +81,18 @@ def pack(built: ScriptBuild, name: str, executor: Executor, folder: Path) -> tup
     info = ModelInfo(
         name=name, source="script", sha256=digest, weights="trained" if library.weights else "none"
     )
-    provenance = Provenance(name=name, model=info, environment=environment, library=library)
+    provenance = Provenance(name=name, model=info, environment=environment, library=library, samples="given")
     files = {flavor.SAMPLES_FILE: folder / "samples.npz"}
     if expected is not None:
         files[flavor.OUTPUTS_FILE] = folder / "outputs.npz"
         write_arrays(expected, files[flavor.OUTPUTS_FILE])
         if mismatch is None:
             provenance = with_evidence(executor, provenance, folder, given)
-    if provenance.verification and not provenance.verified:
+    if provenance.verification and provenance.failed:
         raise TvmflowError(" ".join(["The model wasn't saved.", *provenance.verification.problems]))
+    provenance = made_storable(
+        executor, provenance, folder, given, log.warning, runs_library=mismatch is None
+    )
     return flavor.Package(provenance, folder, files), given
 
 
@@ -150,6 +157,7 @@ def _export(built: ScriptBuild, inputs: Arrays, environment: Environment, folder
     if detached:
         write_arrays(_named(weights, "weights", "weight"), folder / WEIGHTS_FILE)
     return Library(
+        format_version=FORMAT_VERSION,
         file=path.name,
         sha256=checksum(path),
         inputs=_specs(inputs),

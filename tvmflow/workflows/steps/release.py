@@ -18,11 +18,13 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
 from tvmflow.journal.state import RunState
+from tvmflow.models.saved import PYTHON_FILE
 from tvmflow.tracking import flavor, registry, registry_upload, reuse
 from tvmflow.tracking.store import reaching_store
 from tvmflow.workflows.steps.alias_contest import Contest
 from tvmflow.workflows.steps.devices import with_devices
 from tvmflow.workflows.steps.duel import time_against
+from tvmflow.workflows.steps.storable import made_storable
 
 
 def release(
@@ -31,7 +33,7 @@ def release(
     """Return None when there is no model, or it failed its check. Repeating this adds nothing."""
     state = journal.state
     provenance = _provenance(state, model, settings)
-    if state.start is None or provenance is None or (provenance.verification and not provenance.verified):
+    if state.start is None or provenance is None or provenance.failed:
         return None
     if state.registration:
         return state.registration
@@ -39,20 +41,32 @@ def release(
     for caveat in provenance.verification.caveats if provenance.verification else ():
         journal.append(events.Noticed(text=caveat))
 
-    package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model))
     # Not the library's checksum: a resumed run may link the same kernels into other bytes.
     schedules = [(record.workload, record.trace) for record in best_records(state)]
     key = hashlib.sha256(repr((state.start.run_id, state.graph, schedules)).encode()).hexdigest()[:32]
-    with ExitStack() as stack, reaching_store() as client:
+    with ExitStack() as stack:
+        if executor is None:
+            pool = LocalExecutor(threads=provenance.environment.threads)
+            executor = stack.enter_context(with_devices(pool, settings.measure))
+        provenance = made_storable(
+            executor,
+            provenance,
+            folder.compiled,
+            model,
+            lambda text: journal.append(events.Noticed(text=text)),
+            runs_library=settings.measure == "local",
+            flop=state.flop,
+        )
+        package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model))
+        client = stack.enter_context(reaching_store())
         model_id = registry_upload.log(client, package, state.start.run_id, key, "model", step=state.trials)
         if settings.registers:
-            if executor is None:
-                pool = LocalExecutor(threads=provenance.environment.threads)
-                executor = stack.enter_context(with_devices(pool, settings.measure))
             compiled = Compiled(folder.compiled, provenance.library)
             duel = functools.partial(time_against, executor, compiled, model, provenance.environment)
             version = registry_upload.register(client, provenance, model_id, key)
-            registration = Contest(version, duel, settings.alias, settings.fail_if_slower).settle(client)
+            registration = Contest(version, provenance, duel, settings.alias, settings.fail_if_slower).settle(
+                client
+            )
         else:
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
     for note in (registration.alias_note or "").splitlines():
@@ -64,7 +78,7 @@ def release(
 def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Provenance | None:
     if state.start is None or state.start.environment is None or state.library is None:
         return None
-    info = state.start.model
+    info, needs_data = state.start.model, state.verification and state.verification.needs_data
     return Provenance(
         name=registry.registered_name(settings.name or info.name),
         model=info.model_copy(update={"source": redact(info.source)}),
@@ -72,21 +86,27 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
         library=state.library,
         verification=state.verification,
         timing=state.timing,
-        source=model.source.name,
+        source=PYTHON_FILE if model.function else model.source.name,
         function=model.function,
-        settings={"space": settings.space, "layout": settings.layout, "precision": settings.precision},
+        settings={name: str(getattr(settings, name)) for name in ("space", "layout", "precision", "seed")},
+        samples="unusable" if needs_data else "given" if settings.data and not model.private else "generated",
     )
 
 
 def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles) -> dict[str, Path]:
     """Return what compiling again needs. The repaired model is left out, since the source gives it."""
-    sources = [model.source]
-    if not model.function:
+    if model.function:
+        sources = {PYTHON_FILE: model.source, model.prepared.name: model.prepared}
+    else:
         # Very large models keep their weights in a file beside the graph.
-        sources += [path for path in model.source.parent.iterdir() if path.name.startswith(model.source.name)]
-    files = {f"{flavor.SOURCE}/{path.name}": path for path in sources}
-    if model.samples:
-        files[flavor.SAMPLES_FILE] = model.samples
+        sources = {
+            path.name: path
+            for path in model.source.parent.iterdir()
+            if path.name.startswith(model.source.name)
+        }
+    files = {f"{flavor.SOURCE}/{name}": path for name, path in sources.items() if path.exists()}
+    if samples := model.shareable.samples:
+        files[flavor.SAMPLES_FILE] = samples
     reusable = folder.compiled / Path(reuse.ARTIFACT).name
     reusable.write_text(reuse.Reusable.of(state).model_dump_json(), encoding="utf-8")
     records = (reusable, folder.records / WORKLOAD_FILE, folder.records / RECORD_FILE)

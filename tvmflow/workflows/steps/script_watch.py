@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 
+from tvmflow.domain.candidate import Candidate
 from tvmflow.domain.failure import Failure, FailureKind, Fault
 from tvmflow.domain.jobs import Proposed
 from tvmflow.domain.plan import GraphPlan, Plan
@@ -14,6 +15,7 @@ from tvmflow.journal.task_state import TaskState
 from tvmflow.native.script.tuning import Outcome, Tuning
 from tvmflow.resolve import diagnosis, ladder, scripts
 from tvmflow.workflows.steps import outside_trials
+from tvmflow.workflows.steps.script_check import Checker, checker
 
 GAVE_UP = (
     "The search strategy proposed nothing, although the space has valid schedules. "
@@ -59,8 +61,10 @@ class Watch:
         for index in unfinished:
             if not self._fail_by_trials(index):
                 self._explain_silence(index, spent)
-            if resolve and self._tuning.database is not None:
-                self._retry(index)
+        if unfinished and resolve and self._tuning.database is not None:
+            with checker(self._tuning.environment, self._tuning.tracker) as checking:
+                for index in unfinished:
+                    self._retry(index, checking)
         return [self._task(index) for index in unfinished if not self._task(index).variant]
 
     def _task(self, index: int) -> TaskState:
@@ -79,7 +83,7 @@ class Watch:
         else:
             self._fail(index, Failure(kind=FailureKind.NO_VALID_CANDIDATE, cause=GAVE_UP))
 
-    def _retry(self, index: int) -> None:
+    def _retry(self, index: int, checking: Checker) -> None:
         task, plan, started = self._task(index), self._tuning.plan, time.monotonic()
         earlier: list[events.AttemptStarted] = []
         while failure := task.attempts[-1].failure:
@@ -92,19 +96,37 @@ class Watch:
             self._journal.append(retry)
             earlier.append(retry)
             plan = retry.plan
-            if fault := self._attempt(index, plan, seed=len(earlier)):
+            if fault := self._attempt(index, plan, len(earlier), checking):
                 self._fail(index, diagnosis.of_search(fault))
 
-    def _attempt(self, index: int, plan: Plan, seed: int) -> Fault | None:
+    def _attempt(self, index: int, plan: Plan, seed: int, checking: Checker) -> Fault | None:
         try:
             proposed = self._tuning.propose(index, plan, seed)
-            outcomes = self._tuning.measure(index, proposed.candidates, plan) if proposed.candidates else []
+            right = self._right_ones(index, proposed.candidates, plan, checking)
+            outcomes = self._tuning.measure(index, right, plan) if right else []
         except Exception as error:
             return fault_of(error)
         self.add(index, outcomes)
         if not self._task(index).variant and not self._fail_by_trials(index):
             self._fail_by_rejections(index, proposed)
         return None
+
+    def _right_ones(
+        self, index: int, candidates: tuple[Candidate, ...], plan: Plan, checking: Checker
+    ) -> list[Candidate]:
+        """The others become failed trials, and never reach the script's database."""
+        task = self._task(index)
+        problems = (
+            checking.problems(task.task.variants[0].workloads[0], candidates, plan) if candidates else []
+        )
+        for candidate, problem in zip(candidates, problems, strict=True):
+            if isinstance(problem, str):
+                self._journal.append(
+                    outside_trials.failed(task, candidate, problem, "run", FailureKind.WRONG_RESULT)
+                )
+            elif problem:
+                self._journal.append(outside_trials.failed(task, candidate, problem[1], problem[0]))
+        return [candidate for candidate, problem in zip(candidates, problems, strict=True) if not problem]
 
     def _fail_by_trials(self, index: int) -> bool:
         if found := outside_trials.failure_of_trials(self._task(index)):

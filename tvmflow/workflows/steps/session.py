@@ -118,5 +118,5 @@ def conclude(
     registration = release(journal, executor, folder, model, settings)
     problem = tuner.problem(journal.state, settings)
     if registration and registration.gate_failed:
-        problem = problem or "The new version is slower than --fail-if-slower allows."
+        problem = problem or (registration.alias_note or "").partition("\n")[0]
     journal.append(events.RunEnded(exit_status=1 if problem else 0, message=problem))

@@ -37,8 +37,11 @@ def branch(node: Node) -> Rewritten:
     if node.x.is_constant:
         taken: list[Value] = node["then_branch" if node.x.values.all() else "else_branch"].run([])
         return taken
-    pairs = zip(node["then_branch"].run([]), node["else_branch"].run([]), strict=True)
-    return [_either(node.x, *pair) for pair in pairs]
+    with node.builder.only_if(node.x):
+        chosen = node["then_branch"].run([])
+    with node.builder.only_if(node.x.op("Not")):
+        otherwise = node["else_branch"].run([])
+    return [_either(node.x, *pair) for pair in zip(chosen, otherwise, strict=True)]
 
 
 @rule("Loop", note=UNROLLED)
@@ -57,7 +60,8 @@ def loop(node: Node) -> Rewritten:
             raise Refusal("runs until the data ends it. Give it a fixed trip count, or tune its body alone.")
         if not going.is_constant and node.outputs > len(carried):
             raise Refusal(VARYING_SHAPE)
-        goes_on, *results = node["body"].run([node.builder.constant(step, np.int64), true, *carried])
+        with node.builder.only_if(going):
+            goes_on, *results = node["body"].run([node.builder.constant(step, np.int64), true, *carried])
         scanned.append(tensors(results[len(carried) :]))
         if going.is_constant:
             carried, going = results[: len(carried)], true if node.optional(1) is None else goes_on

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tvmflow.native.measure.agreement import compare
+from tvmflow.runtime.agreement import compare
 
 
 def detections(classes):

@@ -1,11 +1,9 @@
 """Whether an output equals its reference, up to the rounding that its type and scale allow."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-
-from tvmflow.domain.outcome import OutputCheck
 
 # As shares of the local scale. Reordered sums and Winograd cost a deep float32 net up to about 1e-4.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
@@ -15,7 +13,15 @@ MASK_MAGNITUDE = 1e30
 """Values beyond this stand for infinity, as in attention masks, and set no scale."""
 
 
-def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | None = None) -> OutputCheck:
+class Comparison(NamedTuple):
+    name: str
+    agrees: bool
+    error: float | None
+    """The largest difference. None when shapes, types or NaNs differ."""
+    problem: str | None = None
+
+
+def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | None = None) -> Comparison:
     """Integers and booleans must be equal, and so must NaNs and infinities.
 
     `precision` is the coarsest type that the values passed through, if that isn't their own.
@@ -26,7 +32,7 @@ def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | 
     if actual.dtype != expected.dtype:
         return _failed(name, f"its type is {actual.dtype}, and the reference's is {expected.dtype}")
     if np.array_equal(actual, expected):
-        return OutputCheck(name=name, agrees=True, error=0.0)
+        return Comparison(name=name, agrees=True, error=0.0)
     if expected.dtype.name not in TOLERANCES:
         error = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
         return _verdict(name, actual, expected, actual != expected, float(error))
@@ -47,7 +53,19 @@ def scaled_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.abs(actual - expected) / scale)
 
 
-def _compare_floats(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> OutputCheck:
+def error_sizes(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
+    """Return the largest and the typical error, as shares of the scale."""
+    errors = scaled_errors(actual, expected)
+    return np.array([errors.max(), np.sqrt(np.square(errors).mean())])
+
+
+def is_within_noise(actual: NDArray[Any], expected: NDArray[Any], noise: NDArray[Any]) -> bool:
+    """`noise` is the `error_sizes` of another rounding. The typical error of many values varies little."""
+    margins = np.array([3, 1.5 + 3 / np.sqrt(actual.size)])
+    return bool(np.all(error_sizes(actual, expected) <= margins * noise))
+
+
+def _compare_floats(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> Comparison:
     finite = np.isfinite(actual) & np.isfinite(expected)
     if not finite.all():
         unequal = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
@@ -99,17 +117,17 @@ def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:
 
 def _verdict(
     name: str, actual: NDArray[Any], expected: NDArray[Any], wrong: NDArray[np.bool_], error: float | None
-) -> OutputCheck:
+) -> Comparison:
     count = int(np.count_nonzero(wrong))
     if not count:
-        return OutputCheck(name=name, agrees=True, error=error)
+        return Comparison(name=name, agrees=True, error=error)
     first = tuple(int(index) for index in np.unravel_index(np.argmax(wrong), np.shape(wrong)))
     problem = (
         f"{count:,} of {expected.size:,} values differ; the first, at {list(first)}, "
         f"is {actual[first]!s} and should be {expected[first]!s}"
     )
-    return OutputCheck(name=name, agrees=False, error=error, problem=problem)
+    return Comparison(name=name, agrees=False, error=error, problem=problem)
 
 
-def _failed(name: str, problem: str) -> OutputCheck:
-    return OutputCheck(name=name, agrees=False, error=None, problem=problem)
+def _failed(name: str, problem: str) -> Comparison:
+    return Comparison(name=name, agrees=False, error=None, problem=problem)

@@ -1,0 +1,95 @@
+"""The indices that ONNX Runtime refuses. A kernel can't raise, so the model flags them for its loader."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmflow.models.repair.node import Node
+from tvmflow.models.repair.tensor import Refusal, Tensor, Value, concat
+
+
+class Range(NamedTuple):
+    operand: int
+    low: int | tuple[int, ...]
+    high: int | tuple[int, ...]
+    """Both ends are allowed. A tuple has a bound for each place on the operand's last axis."""
+
+    @classmethod
+    def from_either_end(cls, extent: int) -> "Range":
+        return cls(1, -extent, extent - 1)
+
+
+def _ranges(node: Node, results: Sequence[Value]) -> Iterator[Range]:
+    match node.operator:
+        case "Gather" | "GatherElements" | "ScatterElements":
+            yield Range.from_either_end(node.x.shape[node["axis"]])
+        case "GatherND" | "ScatterND":
+            extents = node.x.shape[node.get("batch_dims", 0) :][: node.tensor(1).shape[-1]]
+            yield Range(1, tuple(-extent for extent in extents), tuple(extent - 1 for extent in extents))
+        case "SequenceAt" if isinstance(items := node.inputs[0], tuple):
+            yield Range.from_either_end(len(items))
+        case "MaxUnpool" if isinstance(result := results[0], Tensor):
+            yield Range(1, 0, result.size - 1)
+        case "RoiAlign":
+            yield Range(2, 0, node.x.shape[0] - 1)
+        case "ReverseSequence":
+            yield Range(1, 0, node.x.shape[node["time_axis"]])
+        case "LSTM" | "GRU" | "RNN":
+            yield Range(4, 0, node.x.shape[node.get("layout", 0)])
+        case "RotaryEmbedding":
+            yield Range(3, 0, node.tensor(1).shape[0] - 1)
+        case "Attention":
+            yield Range(6, 0, node.tensor(1).shape[-2])
+        case "TensorScatter":
+            room = node.x.shape[node["axis"]] - node.tensor(1).shape[node["axis"]]
+            yield Range(2, 0, room if node["mode"] == "linear" else np.iinfo(np.int64).max)
+        case "com.microsoft.EmbedLayerNormalization":
+            for operand, table in ((0, 2), (1, 4), (8, 3)):
+                if (rows := node.optional(table)) is not None:
+                    yield Range(operand, 0, rows.shape[0] - 1)
+
+
+class InputChecks:
+    """Only the model's own nodes are checked. The indices that a rewrite makes are in range by design."""
+
+    def __init__(self) -> None:
+        self._conditions: list[Tensor] = []
+        self._flags: dict[str, list[Tensor]] = {}
+        self._checked: set[tuple[object, ...]] = set()
+
+    @contextmanager
+    def only_if(self, condition: Tensor) -> Iterator[None]:
+        outer = self._conditions
+        self._conditions = outer if condition.is_constant else [*outer, condition.reshape()]
+        try:
+            yield
+        finally:
+            self._conditions = outer
+
+    def add(self, node: Node, results: Sequence[Value], subject: str) -> None:
+        for operand, low, high in _ranges(node, results):
+            indices = node.optional(operand)
+            key = (indices, low, high, *self._conditions)
+            if indices is None or not indices.size or key in self._checked:
+                continue
+            allowed = f"from {low} to {high}"
+            if indices.is_constant:
+                if not np.any((indices.values < low) | (indices.values > high)):
+                    continue
+                if not self._conditions:
+                    raise Refusal(
+                        f"has an index that isn't {allowed}. Use smaller inputs, or export it again."
+                    )
+            wide = indices.cast(np.int64)
+            outside = (wide < low) | (wide > high)
+            for condition in self._conditions:
+                outside = outside & condition
+            self._checked.add(key)
+            message = f"{subject} got an index that is out of range: each must be {allowed}."
+            self._flags.setdefault(message, []).append(outside.reshape(outside.size).cast(np.int32))
+
+    def flags(self) -> dict[str, Tensor]:
+        """Return each error's message, with a vector of one value that is 1 where it applies."""
+        return {message: concat(parts, 0).reduce("Max", [0]) for message, parts in self._flags.items()}
