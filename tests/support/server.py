@@ -13,11 +13,12 @@ from tests.support.waiting import has_ended, wait_until
 
 
 class Server:
-    def __init__(self, store, folder):
+    def __init__(self, store, folder, options=(), variables=(), certificate=None):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
         self._store, self._folder = store, folder
+        self._options, self._variables, self._certificate = options, dict(variables), certificate
 
     def __enter__(self):
         self.start()
@@ -38,7 +39,9 @@ class Server:
             "1",
         ]
         command += ["--artifacts-destination", "artifacts", "--host", "127.0.0.1", "--port", str(self.port)]
+        command += self._options
         variables = os.environ | {
+            **self._variables,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             "MLFLOW_MODEL_CATALOG_URI": "",
@@ -80,4 +83,4 @@ class Server:
     def _is_up(self):
         assert self._process.poll() is None, (self._folder / "server.log").read_text()
         with suppress(requests.RequestException):
-            return requests.get(f"{self.url}/health", timeout=5).ok
+            return requests.get(f"{self.url}/health", timeout=5, verify=self._certificate).ok
