@@ -8,7 +8,7 @@ import numpy as np
 import tvmflow
 from tvmflow import models
 from tvmflow.domain.jobs import MeasureRoofline
-from tvmflow.native.measure.references import onnx_runtime
+from tvmflow.native.check.references import onnx_runtime
 from tvmflow.native.measure.roofline import measure_roofline
 from tvmflow.native.measure.rounds import alternate
 from tvmflow.runtime.agreement import compare

@@ -9,8 +9,8 @@ from tests.support.first_build import first_build, first_compiled, this_machine
 from tests.support.site import Site
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.errors import InputError
+from tvmflow.native.check.model_check import check_model
 from tvmflow.native.measure.libraries import open_model
-from tvmflow.native.measure.model_check import check_model
 
 FLOAT, LONG = np.float32, np.int64
 # By name: the opset, the graph and its weights.

@@ -11,8 +11,8 @@ from tests.models.graphs import assert_same, dims, load, parse, run
 from tests.support.first_build import first_compiled, this_machine
 from tvmflow import workflows
 from tvmflow.domain.model_jobs import CheckModel
+from tvmflow.native.check.model_check import check_model
 from tvmflow.native.measure.libraries import open_model
-from tvmflow.native.measure.model_check import check_model
 from tvmflow.runtime.lengths import trimmed
 from tvmflow.tracking.flavor import copy_runtime
 from tvmflow.workflows.export import LOADER

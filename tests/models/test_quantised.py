@@ -9,8 +9,8 @@ from tests.models.graphs import load, parse
 from tests.support.first_build import first_compiled, this_machine
 from tests.support.site import Site
 from tvmflow.domain.model_jobs import CheckModel
+from tvmflow.native.check.model_check import check_model
 from tvmflow.native.measure.kernel import mismatch_in
-from tvmflow.native.measure.model_check import check_model
 
 LAYERS = 8
 SHAPE = (1, 32, 32, 32)

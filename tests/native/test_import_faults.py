@@ -9,8 +9,8 @@ from tests.support.first_build import this_machine
 from tvmflow.domain.divergence_job import FindDivergence
 from tvmflow.domain.model import ModelFiles
 from tvmflow.errors import InputError
+from tvmflow.native.check import divergence
 from tvmflow.native.graph.importer import import_onnx
-from tvmflow.native.measure import divergence
 
 ODD_RESIZE = """(float[1,2,5,7] x) => (float[1,2,7,10] y) {
     [before] a = BatchNormalization(x, one, one, one, one)

@@ -8,8 +8,8 @@ from tvm.target import Target
 from tests.support import workers
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import NO_LOOP_VECTORISER
+from tvmflow.native.check.references import unscheduled
 from tvmflow.native.compiler.vectoriser import safe_target, wraps_around
-from tvmflow.native.measure.references import unscheduled
 from tvmflow.native.workload import as_module, encode, trace_json
 
 # Plain TVM gets the first wrong with AVX2, and both with AVX-512.

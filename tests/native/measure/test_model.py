@@ -7,9 +7,10 @@ import pytest
 from tests.runtime.libraries import affine, build, parse
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, ProfileModel, TimeModel
-from tvmflow.native.measure import model_check, model_timing
+from tvmflow.native.check import model_check
+from tvmflow.native.check.model_check import check_model
+from tvmflow.native.measure import model_timing
 from tvmflow.native.measure.libraries import open_model
-from tvmflow.native.measure.model_check import check_model
 from tvmflow.native.measure.model_timing import time_model
 from tvmflow.native.measure.profile import profile_model
 from tvmflow.native.measure.rounds import Rounds

@@ -10,7 +10,7 @@ from tests.support import workers
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.plan import GraphPlan
-from tvmflow.native.measure.references import onnx_runtime
+from tvmflow.native.check.references import onnx_runtime
 from tvmflow.runtime.agreement import compare
 
 AVX512 = '{"kind": "llvm", "mcpu": "x86-64-v4", "mtriple": "x86_64-linux-gnu"}'

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import TimeModel
 from tvmflow.domain.outcome import Timing
-from tvmflow.native.measure import references
+from tvmflow.native.check import references
 from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.rounds import Rounds, alternate
 from tvmflow.native.measure.samples import samples_for

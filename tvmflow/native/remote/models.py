@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Timing, Verification
-from tvmflow.native.measure.model_check import check_outputs
+from tvmflow.native.check.model_check import check_outputs
+from tvmflow.native.check.references import Outputs
 from tvmflow.native.measure.model_timing import timing_of
 from tvmflow.native.measure.profile import by_task, repeat
-from tvmflow.native.measure.references import Outputs
 from tvmflow.native.measure.rounds import alternate
 from tvmflow.native.measure.samples import Arrays, read, samples_for
 from tvmflow.native.remote.device import LEAST_SECONDS, Device

@@ -8,7 +8,7 @@ from tests.support.first_build import this_machine
 from tvmflow.domain.model_jobs import CheckModel, Compiled
 from tvmflow.domain.outcome import Library
 from tvmflow.errors import InputError
-from tvmflow.native.measure.model_check import check_outputs
+from tvmflow.native.check.model_check import check_outputs
 
 
 def check(model, folder, call, **settings):

@@ -14,11 +14,11 @@ from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Given
 from tvmflow.domain.outcome import OutputCheck, Verification
 from tvmflow.errors import InputError
-from tvmflow.native.measure import references
+from tvmflow.native.check import references
+from tvmflow.native.check.precision import precisions_of
+from tvmflow.native.check.quantised import excuse_rounding
+from tvmflow.native.check.references import Outputs
 from tvmflow.native.measure.libraries import open_model
-from tvmflow.native.measure.precision import precisions_of
-from tvmflow.native.measure.quantised import excuse_rounding
-from tvmflow.native.measure.references import Outputs
 from tvmflow.native.measure.samples import NUDGES, Arrays, nudged, read, redrawn, samples_for, scaled
 from tvmflow.runtime.agreement import Comparison, compare
 

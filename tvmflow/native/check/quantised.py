@@ -15,8 +15,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from tvmflow.native.measure import references
-from tvmflow.native.measure.references import Outputs
+from tvmflow.native.check import references
+from tvmflow.native.check.references import Outputs
 from tvmflow.native.measure.samples import Arrays
 from tvmflow.runtime.agreement import Comparison, error_sizes, is_within_noise
 

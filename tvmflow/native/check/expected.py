@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import WriteExpected
 from tvmflow.errors import InputError
-from tvmflow.native.measure import references
-from tvmflow.native.measure.model_check import reference_of
-from tvmflow.native.measure.precision import precisions_of
-from tvmflow.native.measure.quantised import growing_noise
+from tvmflow.native.check import references
+from tvmflow.native.check.model_check import reference_of
+from tvmflow.native.check.precision import precisions_of
+from tvmflow.native.check.quantised import growing_noise
 from tvmflow.native.measure.samples import NUDGES, Arrays, nudged, samples_for
 from tvmflow.runtime import Manifest, self_check
 

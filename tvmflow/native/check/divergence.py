@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 
 from tvmflow.domain.divergence_job import Divergence, FindDivergence
+from tvmflow.native.check import references
+from tvmflow.native.check.model_check import withheld
+from tvmflow.native.check.precision import half_types_on_paths
 from tvmflow.native.graph.importer import typed_tensors
-from tvmflow.native.measure import references
-from tvmflow.native.measure.model_check import withheld
-from tvmflow.native.measure.precision import half_types_on_paths
 from tvmflow.native.measure.samples import samples_for
 from tvmflow.runtime.agreement import compare
 

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from tvmflow.domain.model import GraphFacts, ModelFiles
 from tvmflow.domain.model_jobs import FindBatch
-from tvmflow.native.measure import references
+from tvmflow.native.check import references
+from tvmflow.native.check.precision import precisions_of
+from tvmflow.native.check.references import Outputs, Reference
+from tvmflow.native.check.widening import widened
 from tvmflow.native.measure.libraries import open_model
-from tvmflow.native.measure.precision import precisions_of
-from tvmflow.native.measure.references import Outputs, Reference
 from tvmflow.native.measure.samples import Arrays, samples_for, scaled
-from tvmflow.native.measure.widening import widened
 from tvmflow.runtime import Manifest
 from tvmflow.runtime.agreement import TOLERANCES, compare
 
