@@ -17,11 +17,11 @@ import tvmflow
 from tests.execution import toy_jobs
 from tests.execution.toy_jobs import Call, ModelCall, call
 from tests.support.waiting import has_ended, wait_until
+from tvmflow.domain.failure import signal_name
 from tvmflow.domain.jobs import Lane
 from tvmflow.execution import local
 from tvmflow.execution.lease import FOLDER_VARIABLE
 from tvmflow.execution.local import LocalExecutor
-from tvmflow.execution.worker import signal_name
 
 ROOT = Path(__file__).parents[2]
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals")

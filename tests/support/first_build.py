@@ -23,12 +23,15 @@ def first_build(model: ModelFiles, folder: Path, graph: GraphPlan | None = None)
     return open_model(first_compiled(model, folder, graph), this_machine())
 
 
-def first_compiled(model: ModelFiles, folder: Path, graph: GraphPlan | None = None) -> Compiled:
+def first_compiled(
+    model: ModelFiles, folder: Path, graph: GraphPlan | None = None, variant: int = 0
+) -> Compiled:
     """Every task gets its constructed schedule. No remedy is tried, so any fault shows."""
     environment, graph = this_machine(), graph or GraphPlan()
     records = []
     for task in handle(ExtractTasks(model=model, graph=graph, environment=environment)).tasks:
-        for workload in task.variants[0].workloads:
+        chosen = task.variants[variant % len(task.variants)]
+        for workload in chosen.workloads:
             build = Build(
                 workload=workload,
                 candidate=Candidate(origin=Origin.CONSTRUCTED, decisions=workload.start),
@@ -39,7 +42,7 @@ def first_compiled(model: ModelFiles, folder: Path, graph: GraphPlan | None = No
             )
             record = Record(
                 task=task.key,
-                variant=task.variants[0].name,
+                variant=chosen.name,
                 workload=workload.hash,
                 decisions=workload.start,
                 trace=handle(build).trace,

@@ -1,5 +1,6 @@
 """What went wrong: the raw fault of a job, and the diagnosis of an attempt."""
 
+import signal
 from enum import StrEnum
 from typing import Literal
 
@@ -45,6 +46,42 @@ class Fault(Frozen):
     signal: str | None = None
     details: str = ""
     """The traceback, or the last that a dead worker printed."""
+    inputs: str | None = None
+    """The kind of awkward input that a model was given."""
+
+
+_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000094: "SIGFPE"}
+
+
+def signal_name(status: int) -> str | None:
+    """Name the signal behind an exit status, or the one that a Windows exception stands for."""
+    if status >= 0:
+        return _WINDOWS_CRASHES.get(status)
+    try:
+        return signal.Signals(-status).name
+    except ValueError:
+        return f"signal {-status}"
+
+
+class ProcessDied(Exception):
+    """A worker has died, or a process that it started for its job."""
+
+    def __init__(self, status: int, last_words: str) -> None:
+        self.status, self.last_words = status, last_words
+        self.inputs: str | None = None
+        super().__init__(self.fault.message)
+
+    @property
+    def fault(self) -> Fault:
+        name = signal_name(self.status)
+        how = f"was ended by {name}" if name else f"exited with status {self.status}"
+        return Fault(
+            ending="crash",
+            message=f"The worker {how}.",
+            signal=name,
+            details=self.last_words,
+            inputs=self.inputs,
+        )
 
 
 class Failure(Frozen):

@@ -42,6 +42,10 @@ class CheckModel(Job[Verification]):
     environment: Environment
     trail: Path | None = None
     """Gets each kernel's function name just before it runs, so that a crash can be traced to it."""
+    loader: Path | None = None
+    """The package that a stored model carries. Without it, the one that a new model would."""
+    awkward: bool = True
+    """Whether to go on from the samples to awkward inputs."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,8 @@ REFERENCE_NAMES = {
     "unscheduled": "the unscheduled build",
 }
 
+SAMPLES = "the samples"
+
 
 class Library(Frozen):
     format_version: int = 1
@@ -51,11 +53,24 @@ class OutputCheck(Frozen):
     problem: str | None = None
 
 
+def on_inputs(kind: str | None) -> str:
+    """Return the words that follow a fault which only an awkward input showed."""
+    return f" on inputs with {kind}" if kind else ""
+
+
 class Verification(Frozen):
     reference: ReferenceKind
     outputs: tuple[OutputCheck, ...]
     needs_data: bool = False
     """Only the user's own samples drive the model: generated ones don't."""
+    tried: tuple[str, ...] = ()
+    """The kinds of input that were judged. Empty for a check of the first release, which had only samples."""
+    failed_on: str | None = None
+    """The kind of awkward input that showed it wrong."""
+    reference_errors: tuple[str, ...] = ()
+    """The outputs in which the model agrees with an exact evaluation, and the reference doesn't."""
+    unstable: tuple[str, ...] = ()
+    """The outputs that differed on the samples, but only where the reference isn't stable."""
 
     @classmethod
     def of_crash(cls, reference: ReferenceKind, library: Library, problem: str) -> Self:
@@ -75,13 +90,28 @@ class Verification(Frozen):
 
     @property
     def problems(self) -> list[str]:
-        return [f"The output {one.name!r} is wrong: {one.problem}." for one in self.outputs if not one.agrees]
+        wrong = (one for one in self.outputs if not one.agrees)
+        return [f"The output {one.name!r} is wrong{self.on_inputs}: {one.problem}." for one in wrong]
+
+    @property
+    def on_inputs(self) -> str:
+        return on_inputs(self.failed_on)
 
     @property
     def caveats(self) -> list[str]:
         caveats = [
             f"The output {name!r} was the same for several different inputs, so its check proves little."
             for name in self.constant_outputs
+        ]
+        caveats += [
+            f"The output {name!r} agrees with an exact evaluation of the model, and differs from that of "
+            f"{REFERENCE_NAMES[self.reference]}, which loses precision there."
+            for name in self.reference_errors
+        ]
+        caveats += [
+            f"Some values of the output {name!r} weren't compared, since rounding alone decides them, "
+            "or ONNX doesn't define them."
+            for name in self.unstable
         ]
         if self.reference == "repaired":
             caveats.append(

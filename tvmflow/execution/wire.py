@@ -5,7 +5,7 @@ import struct
 import traceback
 from typing import IO
 
-from tvmflow.domain.failure import Fault
+from tvmflow.domain.failure import Fault, ProcessDied
 from tvmflow.errors import TvmflowError
 
 GREETING = b"tvmflow worker\n"
@@ -31,6 +31,8 @@ def pump_frames(stream: IO[bytes], frames: "queue.SimpleQueue[bytes]") -> None:
 
 
 def fault_of(error: BaseException) -> Fault:
+    if isinstance(error, ProcessDied):
+        return error.fault
     return Fault(
         ending="exception",
         message=printable(str(error) or type(error).__name__),

@@ -2,7 +2,6 @@
 
 import pickle
 import queue
-import signal
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, cast
 
 import psutil
 
-from tvmflow.domain.failure import Fault
+from tvmflow.domain.failure import Fault, ProcessDied
 from tvmflow.domain.jobs import Job
 from tvmflow.execution.interpreter import start_interpreter
 from tvmflow.execution.serve import kill_children
@@ -102,10 +101,7 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.kill()
-        status = self._process.wait()
-        name = signal_name(status)
-        how = f"was ended by {name}" if name else f"exited with status {status}"
-        return Fault(ending="crash", message=f"The worker {how}.", signal=name, details=self._last_words())
+        return ProcessDied(self._process.wait(), self._last_words()).fault
 
     def _last_words(self) -> str:
         self._output_reader.join(1)
@@ -129,16 +125,3 @@ class Worker:
                     pump_frames(replies, self._replies)
         finally:
             self._replies.put(_GONE)
-
-
-_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000094: "SIGFPE"}
-
-
-def signal_name(status: int) -> str | None:
-    """Name the signal behind an exit status, or the one that a Windows exception stands for."""
-    if status >= 0:
-        return _WINDOWS_CRASHES.get(status)
-    try:
-        return signal.Signals(-status).name
-    except ValueError:
-        return f"signal {-status}"

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tvmflow.domain.divergence_job import Divergence
 from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
-from tvmflow.domain.outcome import REFERENCE_NAMES, Verification
+from tvmflow.domain.outcome import REFERENCE_NAMES, Verification, on_inputs
 from tvmflow.errors import MachineError
 from tvmflow.journal.events import TrialFailed
 
@@ -164,8 +164,10 @@ def of_mismatch(verification: Verification, divergence: Divergence | None) -> Fa
     wrong = {output.name: output.problem or "" for output in verification.outputs if not output.agrees}
     reference = REFERENCE_NAMES[verification.reference]
     where = f" in {', '.join(map(repr, wrong))}" if wrong else ""
-    cause = f"The compiled model disagrees with {reference}{where}."
+    cause = f"The compiled model disagrees with {reference}{where}{verification.on_inputs}."
     evidence = {"stage": "verify"} | {f"output {name}": problem for name, problem in wrong.items()}
+    if verification.failed_on:
+        evidence["inputs"] = verification.failed_on
     if divergence:
         cause += f" TVM imports it wrongly, and the first node that differs is {divergence}."
         evidence |= {"stage": "import", "node": divergence.node, "operator": divergence.operator}
@@ -187,7 +189,7 @@ def _is_out_of_memory(fault: Fault) -> bool:
 
 
 def _cause(step: str, fault: Fault) -> str:
-    activity = _ACTIVITY[step]
+    activity = _ACTIVITY[step] + on_inputs(fault.inputs)
     if _is_out_of_memory(fault):
         return f"Memory ran out while {activity}."
     if fault.ending == "crash":
@@ -202,6 +204,7 @@ def _evidence(fault: Fault) -> dict[str, str]:
         "error": f"{fault.error_type}: {fault.message}" if fault.error_type else fault.message,
         "ending": fault.ending,
         "signal": fault.signal,
+        "inputs": fault.inputs,
         "details": fault.details,
     }
     return {name: text for name, text in found.items() if text}

@@ -33,13 +33,34 @@ def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | 
         return _failed(name, f"its type is {actual.dtype}, and the reference's is {expected.dtype}")
     if np.array_equal(actual, expected):
         return Comparison(name=name, agrees=True, error=0.0)
-    if expected.dtype.name not in TOLERANCES:
-        error = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
-        return _verdict(name, actual, expected, actual != expected, float(error))
+    actual, expected = np.atleast_1d(actual, expected)
+    wrong = differing(actual, expected, precision)
+    with np.errstate(all="ignore"):
+        difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    error = float(difference.max(initial=0, where=wrong | np.isfinite(difference)))
+    return _verdict(name, actual, expected, wrong, error if np.isfinite(error) else None)
+
+
+def differing(
+    actual: NDArray[Any], expected: NDArray[Any], precision: str | None = None
+) -> NDArray[np.bool_]:
+    """Mark the values that `compare` refuses. One mark stands for all where the shapes or types differ."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return np.asarray(True)
+    if expected.dtype.name not in TOLERANCES or not expected.size:
+        return np.asarray(actual != expected)
     tolerance = max(TOLERANCES[expected.dtype.name], TOLERANCES.get(precision or "", 0.0))
-    working_type = np.float64 if expected.dtype == np.float64 else np.float32
-    actual, expected = (np.atleast_1d(array).astype(working_type, copy=False) for array in (actual, expected))
-    return _compare_floats(name, actual, expected, tolerance)
+    shape, working_type = expected.shape, np.float64 if expected.dtype == np.float64 else np.float32
+    actual = np.atleast_1d(actual).astype(working_type, copy=False)
+    expected = np.atleast_1d(expected).astype(working_type, copy=False)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    unequal = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    if not finite.all():
+        actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
+    magnitude = np.abs(expected)
+    with np.errstate(over="ignore"):
+        far = np.abs(actual - expected) > tolerance * np.maximum(magnitude, _local_scale(magnitude))
+    return np.asarray(unequal | far).reshape(shape)
 
 
 def scaled_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
@@ -63,22 +84,6 @@ def is_within_noise(actual: NDArray[Any], expected: NDArray[Any], noise: NDArray
     """`noise` is the `error_sizes` of another rounding. The typical error of many values varies little."""
     margins = np.array([3, 1.5 + 3 / np.sqrt(actual.size)])
     return bool(np.all(error_sizes(actual, expected) <= margins * noise))
-
-
-def _compare_floats(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> Comparison:
-    finite = np.isfinite(actual) & np.isfinite(expected)
-    if not finite.all():
-        unequal = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
-        if unequal.any():
-            return _verdict(name, actual, expected, unequal, None)
-        actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
-    with np.errstate(over="ignore"):
-        difference = np.abs(actual - expected)
-    magnitude = np.abs(expected)
-    allowed = np.maximum(magnitude, _local_scale(magnitude))
-    allowed *= tolerance
-    error = float(difference.max())
-    return _verdict(name, actual, expected, difference > allowed, error if np.isfinite(error) else None)
 
 
 def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:

@@ -61,7 +61,10 @@ class Keeper:
             failure = diagnosis.of_model("verify", checked, kernel)
             checked = self._rejection(compiled.library, failure.cause)
         elif not checked.passed:
-            failure = diagnosis.of_mismatch(checked, None if kept else self._divergence())
+            # The import is right on the samples if only an awkward input failed.
+            failure = diagnosis.of_mismatch(
+                checked, None if kept or checked.failed_on else self._divergence()
+            )
         else:
             if kept is None or self._beats(compiled, kept):
                 self._adopt(compiled, checked)

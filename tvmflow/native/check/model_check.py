@@ -1,7 +1,11 @@
 """Check the outputs of a whole compiled model against a reference."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,77 +14,186 @@ from numpy.typing import NDArray
 
 from tvmflow import runtime
 from tvmflow.domain.environment import Environment
+from tvmflow.domain.failure import ProcessDied
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Given
-from tvmflow.domain.outcome import OutputCheck, Verification
+from tvmflow.domain.outcome import SAMPLES, OutputCheck, Verification
 from tvmflow.errors import InputError
 from tvmflow.native.check import references
+from tvmflow.native.check.apart import Apart
+from tvmflow.native.check.awkward import awkward_inputs, is_float
+from tvmflow.native.check.caller import Call, model_in, users_process
+from tvmflow.native.check.judge import Judge, Unjudged, references_process
+from tvmflow.native.check.opinions import PROBED, Subject
 from tvmflow.native.check.precision import precisions_of
 from tvmflow.native.check.quantised import excuse_rounding
 from tvmflow.native.check.references import Outputs
-from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.samples import NUDGES, Arrays, nudged, read, redrawn, samples_for, scaled
 from tvmflow.runtime.agreement import Comparison, compare
 
-Call = Callable[[Arrays], Outputs]
+MOST_INPUTS_ALONE = 6
+LEAST_PATIENCE_SECONDS = 30
+
+Outcome = Outputs | runtime.CallError
 
 
 def check_model(job: CheckModel) -> Verification:
-    model = open_model(job.compiled, job.environment)
-    with _leaving_trail(model, job.trail) as wipe_trail:
-
-        def call(inputs: Arrays) -> Outputs:
-            try:
-                outputs = list(model(inputs).values())
-            except runtime.CallError:
-                wipe_trail()
-                raise
-            wipe_trail()
-            return outputs
-
-        return check_outputs(job, call)
+    with users_process() as process:
+        return check_outputs(job, model_in(process, job))
 
 
-def check_outputs(job: CheckModel, call: Call) -> Verification:
+def check_outputs(job: CheckModel, call: Call, for_references: Apart | None = None) -> Verification:
     """`call` runs the compiled model, wherever it is."""
-    model, library = job.model, job.compiled.library
-    names = [spec.name for spec in runtime.Manifest.of(job.compiled.manifest(job.environment)).results]
-    first = samples_for(library.inputs, model.samples)
-    second = redrawn(first)
-    # The first inputs go last, so that whatever one call leaves behind for the next would show.
-    other, actual = _outcome(call, second), _outcome(call, first)
-    kind, reference, expected = reference_of(model, job.environment, names, first)
-    if isinstance(actual, runtime.CallError) and kind != "onnxruntime":
-        raise references.unusable_samples(str(actual))
-    precisions = precisions_of(model, library)
+    with contextlib.ExitStack() as stack:
+        if for_references is None and isinstance(job.model, ModelFiles):
+            for_references = stack.enter_context(references_process())
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        return _Check(job, call, for_references, folder).verification()
 
-    def judge(found: Outputs | runtime.CallError, wanted: Outputs, inputs: Arrays) -> list[Comparison]:
-        if isinstance(found, runtime.CallError):
-            return [
-                Comparison(name, False, None, f"the model refused valid inputs: {found}") for name in names
-            ]
-        wanted = _ties_settled(found, wanted, reference, inputs)
-        plain = [
-            compare(*three, precisions.get(three[0])) for three in zip(names, found, wanted, strict=True)
+
+@dataclass
+class _Check:
+    job: CheckModel
+    call: Call
+    for_references: Apart | None
+    folder: Path
+
+    def __post_init__(self) -> None:
+        job, library = self.job, self.job.compiled.library
+        self.names = [
+            spec.name for spec in runtime.Manifest.of(job.compiled.manifest(job.environment)).results
         ]
-        if isinstance(model, Given) or model.function:
-            return plain
-        return excuse_rounding(plain, found, wanted, model.prepared, inputs)
+        self.precisions = precisions_of(job.model, library)
+        self.samples = samples_for(library.inputs, job.model.samples)
+        self.reference_errors: set[str] = set()
+        self.unstable: set[str] = set()
+        start = time.monotonic()
+        self.reference = reference_of(job.model, job.environment, self.names, self.samples)
+        self.patience = LEAST_PATIENCE_SECONDS + 10 * (time.monotonic() - start)
 
-    checks = judge(actual, expected, first)
-    # The evaluator takes some indices that ONNX Runtime and the compiled model refuse.
-    goes_on = all(check.agrees for check in checks) and (isinstance(other, list) or kind == "onnxruntime")
-    if goes_on and (expected_too := references.attempt(reference, second)):
-        again = judge(other, expected_too, second)
-        checks = [max(pair, key=_badness) for pair in zip(checks, again, strict=True)]
-    depends = _depend_on_input(call, first, actual, other) if isinstance(actual, list) else {}
-    outputs = (
-        OutputCheck(
-            **(withheld(check) if model.private else check)._asdict(), depends_on_input=depends.get(index)
+    @functools.cached_property
+    def judge(self) -> Judge | None:
+        model = self.job.model
+        if isinstance(model, Given) or self.for_references is None:
+            return None
+        subject = Subject(model, self.job.environment, self.reference.kind, self.folder)
+        return Judge(self.for_references, subject, list(map(self.precisions.get, self.names)), self.patience)
+
+    def verification(self) -> Verification:
+        first, second, kind = self.samples, redrawn(self.samples), self.reference.kind
+        # The first inputs go last, so that whatever one call leaves behind for the next would show.
+        other, actual = _outcome(self.call, second), _outcome(self.call, first)
+        if isinstance(actual, runtime.CallError) and kind != "onnxruntime":
+            raise references.unusable_samples(str(actual))
+        checks = self._on_samples(actual, self.reference.outputs, first)
+        # The evaluator takes some indices that ONNX Runtime and the compiled model refuse.
+        goes_on = _agree(checks) and (isinstance(other, list) or kind == "onnxruntime")
+        if goes_on and (expected_too := references.attempt(self.reference.run, second)):
+            again = self._on_samples(other, expected_too, second)
+            checks = [max(pair, key=_badness) for pair in zip(checks, again, strict=True)]
+        depends = _depend_on_input(self.call, first, actual, other) if isinstance(actual, list) else {}
+
+        tried, failed_on = {SAMPLES: None}, None
+        for awkward, found in self._on_awkward_inputs() if _agree(checks) and self.job.awkward else ():
+            tried[awkward] = None
+            if not _agree(found):
+                checks = [old if new.agrees else new for old, new in zip(checks, found, strict=True)]
+                failed_on = awkward
+                break
+        if self.job.model.private:
+            checks = list(map(withheld, checks))
+        return Verification(
+            reference=kind,
+            outputs=tuple(
+                OutputCheck(**check._asdict(), depends_on_input=depends.get(index))
+                for index, check in enumerate(checks)
+            ),
+            tried=tuple(tried),
+            failed_on=failed_on,
+            reference_errors=tuple(name for name in self.names if name in self.reference_errors),
+            unstable=tuple(name for name in self.names if name in self.unstable),
         )
-        for index, check in enumerate(checks)
-    )
-    return Verification(reference=kind, outputs=tuple(outputs))
+
+    def _on_samples(self, actual: Outcome, expected: Outputs, inputs: Arrays) -> list[Comparison]:
+        if isinstance(actual, runtime.CallError):
+            return self._refusal(actual)
+        expected = _ties_settled(actual, expected, self.reference.run, inputs)
+        checks = self._quantised(self._compared(actual, expected), actual, expected, inputs)
+        if not _agree(checks) and self.judge and (exact := self.judge.exact(inputs)):
+            for index, check in enumerate(self._compared(actual, exact)):
+                if check.agrees and not checks[index].agrees:
+                    checks[index] = check
+                    self.reference_errors.add(check.name)
+        if not _agree(checks) and self.judge and self.reference.kind in PROBED:
+            with contextlib.suppress(Unjudged):
+                stable = self.judge.stable(actual, expected, inputs, in_sums=False)
+                for index, check in enumerate(self._compared(actual, stable)):
+                    if check.agrees and not checks[index].agrees:
+                        checks[index] = check._replace(error=checks[index].error)
+                        self.unstable.add(check.name)
+        return checks
+
+    def _on_awkward_inputs(self) -> Iterator[tuple[str, list[Comparison]]]:
+        """Yield the kind of each input that could be judged, and the verdict."""
+        if self.judge is None:
+            return
+        # Only an ONNX model has its indices checked. Another's kernels may read wherever they are told to.
+        is_onnx = self.reference.kind != "unscheduled"
+        for kind, changed in awkward_inputs(self.samples, any_integer=is_onnx):
+            try:
+                if found := self._on_awkward(self.judge, self.samples | changed):
+                    yield kind, found
+                    continue
+                for part in _parts(changed):
+                    if found := self._on_awkward(self.judge, self.samples | part):
+                        yield kind, found
+            except ProcessDied as death:
+                death.inputs = kind
+                raise
+
+    def _on_awkward(self, judge: Judge, inputs: Arrays) -> list[Comparison] | None:
+        """What the reference refuses is tried too, since no value may end the model's process."""
+        expected, kind = judge.expected(inputs), self.reference.kind
+        if judge.crashed and kind == "unscheduled":  # The user's own kernel does so, with any schedule.
+            return None
+        actual = _outcome(self.call, inputs)
+        if expected is None:
+            return None
+        if isinstance(actual, runtime.CallError):
+            return self._refusal(actual) if kind == "onnxruntime" and judge.exact(inputs) else None
+        try:
+            stable = judge.stable(actual, expected, inputs, in_sums=True)
+        except Unjudged:
+            return None
+        return self._quantised(self._compared(actual, stable), actual, expected, inputs)
+
+    def _compared(self, actual: Outputs, expected: Outputs) -> list[Comparison]:
+        threes = zip(self.names, actual, expected, strict=True)
+        return [compare(*three, self.precisions.get(three[0])) for three in threes]
+
+    def _quantised(
+        self, checks: list[Comparison], actual: Outputs, expected: Outputs, inputs: Arrays
+    ) -> list[Comparison]:
+        model = self.job.model
+        if isinstance(model, Given) or model.function:
+            return checks
+        return excuse_rounding(checks, actual, expected, model.prepared, inputs)
+
+    def _refusal(self, error: runtime.CallError) -> list[Comparison]:
+        return [
+            Comparison(name, False, None, f"the model refused valid inputs: {error}") for name in self.names
+        ]
+
+
+def _agree(checks: list[Comparison]) -> bool:
+    return all(check.agrees for check in checks)
+
+
+def _parts(changed: Arrays) -> list[Arrays]:
+    """One refused index or divisor mustn't keep the other inputs from their turn."""
+    floats = {name: array for name, array in changed.items() if is_float(array)}
+    others = [{name: array} for name, array in changed.items() if name not in floats]
+    return [part for part in (floats, *others[:MOST_INPUTS_ALONE]) if 0 < len(part) < len(changed)]
 
 
 def reference_of(
@@ -104,16 +217,14 @@ def withheld(check: Comparison) -> Comparison:
     return check._replace(error=None, problem=check.problem and problem)
 
 
-def _outcome(call: Call, inputs: Arrays) -> Outputs | runtime.CallError:
+def _outcome(call: Call, inputs: Arrays) -> Outcome:
     try:
         return call(inputs)
     except runtime.CallError as error:
         return error
 
 
-def _depend_on_input(
-    call: Call, inputs: Arrays, actual: Outputs, other: Outputs | runtime.CallError
-) -> dict[int, bool]:
+def _depend_on_input(call: Call, inputs: Arrays, actual: Outputs, other: Outcome) -> dict[int, bool]:
     """Say of each output whether other inputs change it. Nothing is said where none could be tried."""
     depends: dict[int, bool] = {}
     second = redrawn(inputs)
@@ -128,23 +239,6 @@ def _depend_on_input(
         if depends and all(depends.values()):
             break
     return depends
-
-
-@contextlib.contextmanager
-def _leaving_trail(model: runtime.CompiledModel, trail: Path | None) -> Iterator[Callable[[], object]]:
-    """Give a function that empties the trail, for when no kernel is running."""
-    if trail is None:
-        yield lambda: None
-        return
-    trail.parent.mkdir(parents=True, exist_ok=True)
-    with trail.open("wb", buffering=0) as file:
-
-        def note(kernel: str, starting: bool) -> None:
-            if starting:
-                file.write(f"{kernel}\n".encode())
-
-        model.watch(note)
-        yield lambda: file.truncate(file.seek(0))
 
 
 def _badness(check: Comparison) -> tuple[bool, float]:

@@ -15,6 +15,7 @@ from tvmflow.domain.outcome import ReferenceKind
 from tvmflow.errors import InputError
 from tvmflow.native.measure.samples import Arrays
 from tvmflow.runtime import CallError
+from tvmflow.runtime.agreement import TOLERANCES
 from tvmflow.runtime.model import flatten
 from tvmflow.runtime.results import results_of
 
@@ -41,13 +42,18 @@ def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Without VNNI, its quick products of bytes saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     names = [value.name for value in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 
 
-def evaluator(path: Path) -> Reference:
-    """ONNX's own definition of each operator, in numpy. It is slow, and knows only their latest meaning."""
+def evaluator(path: Path, exact: bool = False) -> Reference:
+    """ONNX's own definition of each operator, in numpy. It is slow, and knows only their latest meaning.
+
+    An `exact` one computes in float64, and rounds only the outputs and what a Cast asks for.
+    """
     import onnx
     from onnx.reference import ReferenceEvaluator
 
@@ -57,7 +63,7 @@ def evaluator(path: Path) -> Reference:
     evaluating = ReferenceEvaluator(model)
     for node in evaluating.rt_nodes_:
         if not KEEP_THEIR_TYPES.search(node.op_type):
-            node.run = _summing_in_float32(node.run)
+            node.run = (_in_float64 if exact else _summing_in_float32)(node.run)
     evaluate, names = evaluating.run, [value.name for value in model.graph.input]
     declared = [value.type.tensor_type.elem_type for value in model.graph.output]
     dtypes = [onnx.helper.tensor_dtype_to_np_dtype(each) if each else None for each in declared]
@@ -65,9 +71,16 @@ def evaluator(path: Path) -> Reference:
     def run(arrays: Iterable[NDArray[Any]]) -> Outputs:
         with np.errstate(all="ignore"):
             results = evaluate(None, dict(zip(names, arrays, strict=True)))
-        return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
+            return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
     return run
+
+
+def _in_float64(run: Callable[..., Any]) -> Callable[..., Any]:
+    def widen(x: Any) -> Any:
+        return x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.name in TOLERANCES else x
+
+    return lambda *operands, **options: run(*map(widen, operands), **options)
 
 
 def _summing_in_float32(run: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from tvmflow.domain.outcome import Timing
 from tvmflow.native.check import references
 from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.rounds import Rounds, alternate
-from tvmflow.native.measure.samples import samples_for
+from tvmflow.native.measure.samples import Arrays, samples_for
 
 
 def time_model(job: TimeModel) -> Timing:
@@ -19,12 +19,19 @@ def time_model(job: TimeModel) -> Timing:
     if job.rival:
         rival = open_model(job.rival, job.environment)
         contenders["reference"] = lambda: rival(inputs)
-    elif isinstance(job.model, ModelFiles) and not job.model.function:
-        with suppress(Exception):  # Where ONNX Runtime can't run the model, ours is timed alone.
-            peer = references.onnx_runtime(job.model.source, model.threads)
-            peer(inputs.values())
-            contenders["reference"] = lambda: peer(inputs.values())
+    elif isinstance(job.model, ModelFiles) and (peer := _peer(job.model, model.threads, inputs)):
+        contenders["reference"] = lambda: peer(inputs.values())
     return timing_of(alternate(contenders))
+
+
+def _peer(model: ModelFiles, threads: int, inputs: Arrays) -> references.Reference | None:
+    """A user whose model breaks ONNX Runtime's optimiser turns that off. If that fails too, ours is alone."""
+    for optimise in () if model.function else (True, False):
+        with suppress(Exception):
+            peer = references.onnx_runtime(model.source, threads, optimise)
+            peer(inputs.values())
+            return peer
+    return None
 
 
 def timing_of(rounds: Rounds) -> Timing:

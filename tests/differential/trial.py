@@ -1,0 +1,83 @@
+"""One random graph, compiled as `tvmflow tune` compiles it and put through the same check."""
+
+import functools
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from tests.differential.growing import Case
+from tests.differential.recipes import random_case
+from tests.support.first_build import first_compiled, this_machine
+from tvmflow import models
+from tvmflow.config.settings import Settings
+from tvmflow.domain.failure import ProcessDied
+from tvmflow.domain.jobs import Job
+from tvmflow.domain.model_jobs import CheckModel
+from tvmflow.domain.plan import GraphPlan
+from tvmflow.errors import InputError
+from tvmflow.native.check.caller import ModelError, model_in, users_process
+from tvmflow.native.check.judge import references_process
+from tvmflow.native.check.model_check import check_outputs
+
+PLANS = (*[GraphPlan()] * 5, GraphPlan(layout="channels_first"), GraphPlan(pipeline="stock"))
+FAULTS = ("wrong", "crashed")
+
+
+class Verdict(NamedTuple):
+    kind: str
+    """`right`, `refused`, `unjudged`, or one of FAULTS."""
+    details: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Job[Verdict]):
+    seed: int
+    operators: tuple[str, ...] | None = None
+    case: Case | None = None
+    """In place of the seed's own. The seed still chooses the lowering."""
+
+
+@functools.cache
+def processes():
+    """Starting them would take longer than most graphs do."""
+    return users_process(), references_process()
+
+
+def handle(job):
+    case = job.case or random_case(job.seed, job.operators)
+    return verdict_on(case.model, case.samples, PLANS[job.seed % len(PLANS)], job.seed // len(PLANS))
+
+
+def verdict_on(model, samples, graph=None, variant=0):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        onnx.save(model, folder / "case.onnx")
+        np.savez(folder / "data.npz", **samples)
+        data = {"data": str(folder / "data.npz"), "store_data": True} if samples else {}
+        try:
+            files = models.load(Settings(model=str(folder / "case.onnx"), **data)).save(folder / "model")
+            compiled = first_compiled(files, folder / "compiled", graph, variant)
+        except InputError as error:
+            return Verdict("refused", str(error))
+        return _checked(CheckModel(compiled=compiled, model=files, environment=this_machine()))
+
+
+def _checked(job):
+    for_model, for_references = processes()
+    try:
+        found = check_outputs(job, model_in(for_model, job), for_references)
+    except ProcessDied as death:
+        return Verdict("crashed", f"{death.fault.signal} on {death.inputs or 'the samples'}")
+    except ModelError as error:
+        return Verdict("crashed", str(error))
+    except InputError as error:
+        return Verdict("unjudged", str(error))
+    if not found.passed:
+        return Verdict("wrong", " ".join(found.problems))
+    if found.reference != "onnxruntime" or (len(found.tried) == 1 and job.compiled.library.inputs):
+        return Verdict("unjudged", f"{found.reference} judged it on {', '.join(found.tried)}")
+    return Verdict("right")

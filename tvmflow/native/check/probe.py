@@ -1,0 +1,206 @@
+"""A copy of an ONNX model that shows which of its results no two right implementations need share.
+
+Four more inputs steer it. With `AS_IT_IS` it gives the model's own results, except that a maximum or
+minimum over a NaN is NaN wherever that lies, as in a compiled model.
+"""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx.inliner
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+OPSET = 9
+"""The first with all the operators that a probe adds."""
+
+
+class Setting(NamedTuple):
+    shakes: bool = False
+    """Move each computed value at random, by some rounding errors."""
+    instead: float | None = None
+    """A random share of this replaces each operand for which ONNX defines no result."""
+    in_sums: bool = False
+    """It also replaces each term that may overflow its sum, so that the order of the terms counts."""
+
+    def arrays(self) -> list[NDArray[Any]]:
+        numbers = (np.array(value, np.float32) for value in (self.shakes, self.instead or 0))
+        return [*numbers, np.array(self.instead is not None), np.array(self.in_sums)]
+
+
+AS_IT_IS = Setting()
+INPUTS = {
+    **dict.fromkeys(("#shakes", "#instead"), TensorProto.FLOAT),
+    **dict.fromkeys(("#if_undefined", "#if_huge"), TensorProto.BOOL),
+}
+
+
+class _Type(NamedTuple):
+    shake: float
+    huge: float
+    """From here on, a sum of products may overflow."""
+
+
+FLOATS: dict[int | None, _Type] = {
+    TensorProto.FLOAT16: _Type(5e-4, 3e4),
+    TensorProto.BFLOAT16: _Type(4e-3, 1e15),
+    TensorProto.FLOAT: _Type(2e-6, 1e15),
+    TensorProto.DOUBLE: _Type(4e-15, 1e150),
+}
+EXTREMES = {"MaxPool": 1, "GlobalMaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
+CHOICES = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK", "Unique", "OneHot", "NonMaxSuppression"})
+EXACT = frozenset(
+    {
+        *("Identity", "Constant", "ConstantOfShape", "Shape", "Size", "Dropout", "Cast", "CastLike"),
+        *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad", "Trilu"),
+        *("Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Compress", "NonZero"),
+        *("DepthToSpace", "SpaceToDepth", "ReverseSequence", "CenterCropPad", "EyeLike", "MaxUnpool"),
+        *("Relu", "ThresholdedRelu", "Clip", "Max", "Min", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round"),
+        *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "Where"),
+        *("If", "Loop", "Scan", *EXTREMES, *CHOICES),
+    }
+)
+"""These round nothing."""
+UNSUMMED = frozenset(
+    {
+        *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Shrink"),
+        *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
+        *("LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Sigmoid", "Softplus", "Softsign"),
+        *("HardSigmoid", "HardSwish", "Softmax", "LogSoftmax"),
+    }
+)
+"""These round, but each infinity has one right result. Any other operator is taken to hold a sum."""
+NO_NAN = {
+    **dict.fromkeys(("QuantizeLinear", "DynamicQuantizeLinear", *CHOICES), 0),
+    **dict.fromkeys(("GridSample", "RoiAlign", "ScatterND", "ScatterElements"), 1),
+    "DeformConv": 2,
+}
+"""From this operand on, ONNX doesn't say what a NaN gives."""
+
+
+def write_probe(source: Path, prepared: Path, path: Path) -> None:
+    model = onnx.load(source, load_external_data=False)
+    if any(each.domain in ("", "ai.onnx") and each.version < OPSET for each in model.opset_import):
+        model = onnx.version_converter.convert_version(model, OPSET)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    model = onnx.shape_inference.infer_shapes(model)
+    # ONNX can't infer the types that follow another runtime's operator. The repairs have.
+    _Prober(_types(onnx.load(prepared, load_external_data=False).graph)).rewrite(model.graph)
+    model.graph.input.extend(helper.make_tensor_value_info(name, kind, []) for name, kind in INPUTS.items())
+    onnx.load_external_data_for_model(model, str(source.parent))
+    onnx.save(model, path, save_as_external_data=model.ByteSize() > 2**30)
+
+
+def _types(graph: onnx.GraphProto) -> dict[str, int]:
+    values = (*graph.input, *graph.value_info, *graph.output)
+    return {value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)}
+
+
+class _Prober:
+    def __init__(self, types: dict[str, int]) -> None:
+        self._types = types
+        self._numbers = itertools.count()
+        self._nodes: list[onnx.NodeProto] = []
+
+    def rewrite(self, graph: onnx.GraphProto) -> None:
+        outer, self._nodes = self._nodes, []
+        self._types |= _types(graph)
+        for weight in graph.initializer:
+            self._types.pop(weight.name, None)
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.type == onnx.AttributeProto.GRAPH:
+                    self.rewrite(attribute.g)
+            self._node(node)
+        rewritten, self._nodes = onnx.GraphProto(node=self._nodes), outer
+        del graph.node[:]
+        graph.node.extend(rewritten.node)
+
+    def _node(self, node: onnx.NodeProto) -> None:
+        operator, first = node.op_type, next(iter(node.input), "")
+        for index, name in self._floats(node.input):
+            node.input[index] = self._operand(node, index, name)
+        self._nodes.append(node)
+        if operator == "Constant":  # Such as a Resize's scales, which must stay as they are.
+            self._types.pop(node.output[0], None)
+        for index, name in self._floats(node.output):
+            if operator in EXTREMES or operator not in EXACT:
+                node.output[index] = inner = f"#{next(self._numbers)}"
+                kind = self._types[name]
+                value = self._wide(inner, kind)
+                if operator in EXTREMES:
+                    value = self._with_nan(node, self._wide(first, kind), value, kind)
+                else:
+                    value = self._shaken(value, self._noise(value, kind), kind)
+                self._nodes.append(helper.make_node("Cast", [value], [name], to=kind))
+
+    def _operand(self, node: onnx.NodeProto, index: int, name: str) -> str:
+        operator, kind = node.op_type, self._types[name]
+        if operator in ("Resize", "Upsample", "Range") and index:  # These give the result's shape.
+            return name
+        x, doubts = self._wide(name, kind), []
+        if operator in ("Cast", "CastLike") and (limits := self._integer_limits(node.output[0])):
+            low, high = (self._number(limit, kind) for limit in limits)
+            inside = self._op("And", self._op("Greater", x, low), self._op("Less", x, high))
+            doubts.append(self._op("And", self._op("Not", inside), "#if_undefined"))
+        if index >= NO_NAN.get(operator, len(node.input)) or (operator == "MaxPool" and node.output[1:]):
+            doubts.append(self._op("And", self._op("IsNaN", x), "#if_undefined"))
+        if sums := operator not in EXACT and operator not in UNSUMMED:
+            is_huge = self._op("Greater", self._op("Abs", x), self._number(FLOATS[kind].huge, kind))
+            doubts.append(self._op("And", is_huge, "#if_huge"))
+        if not doubts:
+            return name
+        noise = self._noise(x, kind)
+        instead = self._op("Mul", noise, self._input("#instead", kind))
+        x = self._shaken(x, noise, kind) if sums else x
+        for doubt in doubts:
+            x = self._op("Where", doubt, instead, x)
+        return self._op("Cast", x, to=kind)
+
+    def _with_nan(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
+        marks = self._op("Cast", self._op("IsNaN", x), to=_working(kind))
+        marks = self._op("Mul", marks, self._number(EXTREMES[node.op_type], kind))
+        reached = self._op(node.op_type, marks, *node.input[1:])
+        self._nodes[-1].attribute.extend(node.attribute)
+        has_nan = self._op("Greater", self._op("Abs", reached), self._number(0, kind))
+        return self._op("Where", has_nan, self._number(np.nan, kind), result)
+
+    def _shaken(self, x: str, noise: str, kind: int) -> str:
+        size = self._op("Mul", self._input("#shakes", kind), self._number(FLOATS[kind].shake, kind))
+        return self._op("Mul", x, self._op("Add", self._op("Mul", noise, size), self._number(1, kind)))
+
+    def _noise(self, x: str, kind: int) -> str:
+        seed = float(next(self._numbers))
+        return self._op("RandomUniformLike", x, low=-1.0, high=1.0, seed=seed, dtype=_working(kind))
+
+    def _floats(self, names: Any) -> Iterator[tuple[int, str]]:
+        return ((index, name) for index, name in enumerate(list(names)) if self._types.get(name) in FLOATS)
+
+    def _integer_limits(self, name: str) -> tuple[float, float] | None:
+        dtype = helper.tensor_dtype_to_np_dtype(self._types.get(name, TensorProto.FLOAT))
+        return (np.iinfo(dtype).min - 1.0, np.iinfo(dtype).max + 1.0) if dtype.kind in "iu" else None
+
+    def _wide(self, name: str, kind: int) -> str:
+        return name if kind == _working(kind) else self._op("Cast", name, to=TensorProto.FLOAT)
+
+    def _input(self, name: str, kind: int) -> str:
+        return self._op("Cast", name, to=_working(kind))
+
+    def _number(self, value: float, kind: int) -> str:
+        dtype = helper.tensor_dtype_to_np_dtype(_working(kind))
+        return self._op("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
+
+    def _op(self, operator: str, *operands: str, **attributes: Any) -> str:
+        name = f"#{next(self._numbers)}"
+        self._nodes.append(helper.make_node(operator, operands, [name], **attributes))
+        return name
+
+
+def _working(kind: int) -> int:
+    """ONNX Runtime has few kernels for 16-bit floats."""
+    return kind if kind == TensorProto.DOUBLE else TensorProto.FLOAT
