@@ -26,7 +26,9 @@ def build_session(folder):
     program, libraries = folder / "session", [WHEELS / "tvm" / "lib", WHEELS / "tvm_ffi" / "lib"]
     command = [COMPILER, Path(__file__).with_name("session.c"), "-o", program, f"-I{WHEELS}/tvm_ffi/include"]
     command += [flag for path in libraries for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
-    subprocess.run([*command, "-Wl,--no-as-needed", "-ltvm_runtime", "-ltvm_ffi"], check=True)
+    subprocess.run(
+        [*command, "-Wl,--no-as-needed", "-ltvm_runtime", "-ltvm_runtime_extra", "-ltvm_ffi"], check=True
+    )
     return program
 
 

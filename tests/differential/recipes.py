@@ -52,7 +52,7 @@ def indices(g, shape, extent, dtype=None):
 @recipe(
     "Abs Neg Sign Reciprocal Sqrt Floor Ceil Round IsNaN Not BitwiseNot Exp Log Erf Sin Cos Tan Sinh Cosh "
     "Tanh Asin Acos Atan Asinh Acosh Atanh Relu Sigmoid HardSwish Softsign Softplus Mish Identity Dropout "
-    "NonZero Swish com.microsoft.Gelu com.microsoft.FastGelu com.microsoft.QuickGelu"
+    "NonZero com.microsoft.Gelu com.microsoft.FastGelu com.microsoft.QuickGelu"
 )
 def plain(g, operator):
     g.add(operator, g.operand(operator))
@@ -423,7 +423,10 @@ def fused(g, operator):
 def resize(g, operator):
     x, mode = image(g, operator, 2), g.pick(["nearest", "linear", "linear", "cubic"])
     scales = np.array([1, 1, *(g.pick([0.5, 0.7, 1, 1.65, 2, 2, 3]) for _ in range(2))], "float32")
-    target = [scales] if g.chance() else [None, [*x.shape[:2], *g.numbers(1, 24, 2)]]
+    sizes = [*x.shape[:2], *g.numbers(1, 24, 2)]
+    if g.chance(0.2):  # With the channels last.
+        scales, sizes = scales[[0, 2, 3, 1]], [x.shape[0], *sizes[2:], x.shape[3]]
+    target = [scales] if g.chance() else [None, sizes]
     attributes = some(
         g,
         coordinate_transformation_mode=["asymmetric", "align_corners", "pytorch_half_pixel"],

@@ -11,7 +11,8 @@ import onnx
 
 from tests.differential.growing import Case
 from tests.differential.recipes import random_case
-from tests.support.first_build import first_compiled, this_machine
+from tests.support.first_build import first_compiled
+from tests.support.workers import environment_of
 from tvmflow import models
 from tvmflow.config.settings import Settings
 from tvmflow.domain.failure import ProcessDied
@@ -53,6 +54,7 @@ def handle(job):
 
 
 def verdict_on(model, samples, graph=None, variant=0):
+    environment = environment_of(threads=1 + variant % 3 // 2)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         onnx.save(model, folder / "case.onnx")
@@ -60,10 +62,10 @@ def verdict_on(model, samples, graph=None, variant=0):
         data = {"data": str(folder / "data.npz"), "store_data": True} if samples else {}
         try:
             files = models.load(Settings(model=str(folder / "case.onnx"), **data)).save(folder / "model")
-            compiled = first_compiled(files, folder / "compiled", graph, variant)
+            compiled = first_compiled(files, folder / "compiled", graph, variant, environment)
         except InputError as error:
             return Verdict("refused", str(error))
-        return _checked(CheckModel(compiled=compiled, model=files, environment=this_machine()))
+        return _checked(CheckModel(compiled=compiled, model=files, environment=environment))
 
 
 def _checked(job):
@@ -78,6 +80,8 @@ def _checked(job):
         return Verdict("unjudged", str(error))
     if not found.passed:
         return Verdict("wrong", " ".join(found.problems))
+    if found.undecided:
+        return Verdict("unjudged", " ".join(found.caveats))
     if found.reference != "onnxruntime" or (len(found.tried) == 1 and job.compiled.library.inputs):
         return Verdict("unjudged", f"{found.reference} judged it on {', '.join(found.tried)}")
     return Verdict("right")

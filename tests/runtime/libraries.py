@@ -62,7 +62,7 @@ class Built:
         return Provenance(**{"name": self.info.name, "source": "source.onnx"} | plain | changes)
 
 
-def build(model, folder, file="model.so", where=None, batched=()):
+def build(model, folder, file="model.so", where=None, **fields):
     folder.mkdir(parents=True, exist_ok=True)
     where = where or environment()
     onnx.save(model, folder / "source.onnx")
@@ -80,7 +80,7 @@ def build(model, folder, file="model.so", where=None, batched=()):
         outputs=outputs,
         kernels=len(model.graph.node),
         kernels_with_record=0,
-        batched=batched,
+        **fields,
     )
     source = folder / "source.onnx"
     info = ModelInfo(name=model.graph.name, source=str(source), sha256=checksum(source), weights="trained")

@@ -43,7 +43,7 @@ def sharing(tmp_path_factory):
             constant = Identity(ones)
         }}""")
     source.graph.initializer.append(numpy_helper.from_array(np.ones(LARGE, "float32"), "ones"))
-    return build(source, tmp_path_factory.mktemp("sharing"))
+    return build(source, tmp_path_factory.mktemp("sharing"), fresh=("new",))
 
 
 def test_outputs_come_under_their_names(model):
@@ -117,7 +117,7 @@ def test_results_share_memory_with_nothing(sharing, allocate):
         results[-1]["constant"] += 1
     for call, result in enumerate(results):
         assert [set(result[name]) for name in ("new", "same", "constant")] == [{-call}, {call}, {2}]
-    assert not results[-1]["new"].flags.owndata, "new memory needs no copy"
+    assert not results[0]["new"].flags.owndata, "new memory needs no copy"
 
 
 def test_a_result_outlives_its_model(sharing):
@@ -189,7 +189,8 @@ def test_a_process_keeps_its_cores_can_fork_and_never_loads_the_compiler(sharing
         for threads in (1, 2, 1, 2):
             model = runtime.load({str(tmp_path)!r}, threads=threads)
             assert (model(x)["new"] == -1).all()
-            assert tvm_ffi.get_global_func("runtime.NumThreads")() == model.threads
+            count = tvm_ffi.get_global_func("runtime.NumThreads")
+            assert runtime.threads._caller.run(count, model.threads) == model.threads
         assert all(os.sched_getaffinity(int(task)) == before for task in os.listdir("/proc/self/task"))
         assert "tvm" not in sys.modules
         if (child := os.fork()) == 0:

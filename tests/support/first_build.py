@@ -24,10 +24,14 @@ def first_build(model: ModelFiles, folder: Path, graph: GraphPlan | None = None)
 
 
 def first_compiled(
-    model: ModelFiles, folder: Path, graph: GraphPlan | None = None, variant: int = 0
+    model: ModelFiles,
+    folder: Path,
+    graph: GraphPlan | None = None,
+    variant: int = 0,
+    environment: Environment | None = None,
 ) -> Compiled:
     """Every task gets its constructed schedule. No remedy is tried, so any fault shows."""
-    environment, graph = this_machine(), graph or GraphPlan()
+    environment, graph = environment or this_machine(), graph or GraphPlan()
     records = []
     for task in handle(ExtractTasks(model=model, graph=graph, environment=environment)).tasks:
         chosen = task.variants[variant % len(task.variants)]

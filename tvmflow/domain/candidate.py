@@ -45,3 +45,4 @@ class Record(Frozen):
     fallback: bool = False
     graph: GraphPlan | None = None
     """The lowering that gave its workload."""
+    revision: int = 1

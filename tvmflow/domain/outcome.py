@@ -38,10 +38,11 @@ class Library(Frozen):
     weights_sha256: str | None = None
     input_errors: tuple[str, ...] = ()
     constant_inputs: tuple[str, ...] = ()
+    fresh: tuple[str, ...] = ()
     batched: tuple[str, ...] = ()
     expected: str | None = None
     expected_sha256: str | None = None
-    """These five are the manifest's. The last three are found when the library is stored."""
+    """These six are the manifest's. The last three are found when the library is stored."""
 
 
 class OutputCheck(Frozen):
@@ -65,6 +66,8 @@ class Verification(Frozen):
     """Only the user's own samples drive the model: generated ones don't."""
     tried: tuple[str, ...] = ()
     """The kinds of input that were judged. Empty for a check of the first release, which had only samples."""
+    undecided: tuple[str, ...] = ()
+    """The kinds on which it differed from a reference that couldn't say where it is stable."""
     failed_on: str | None = None
     """The kind of awkward input that showed it wrong."""
     reference_errors: tuple[str, ...] = ()
@@ -94,6 +97,10 @@ class Verification(Frozen):
         return [f"The output {one.name!r} is wrong{self.on_inputs}: {one.problem}." for one in wrong]
 
     @property
+    def inputs_tried(self) -> str | None:
+        return f"Inputs tried: {', '.join(self.tried)}." if self.tried else None
+
+    @property
     def on_inputs(self) -> str:
         return on_inputs(self.failed_on)
 
@@ -112,6 +119,11 @@ class Verification(Frozen):
             f"Some values of the output {name!r} weren't compared, since rounding alone decides them, "
             "or ONNX doesn't define them."
             for name in self.unstable
+        ]
+        caveats += [
+            f"The model differs from the reference{on_inputs(kind)}, and nothing could tell whether rounding "
+            "explains that."
+            for kind in self.undecided
         ]
         if self.reference == "repaired":
             caveats.append(

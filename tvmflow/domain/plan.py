@@ -8,6 +8,9 @@ from tvmflow.domain.frozen import Frozen, Seconds
 
 Layout = Literal["channels_last", "channels_first"]
 
+REVISION = 2
+"""Of the lowerings. It grows when a task that keeps its name gets another workload."""
+
 
 class Adjustable(Frozen):
     def changed(self, **fields: object) -> Self:

@@ -58,6 +58,8 @@ class TasksExtracted(Frozen):
     tasks: tuple[Task, ...]
     given: dict[str, Candidate] = {}
     """The user's own schedules, by workload hash."""
+    revision: int = 1
+    """Of tvmflow's lowerings."""
 
 
 class VariantAdded(Frozen):

@@ -26,6 +26,7 @@ def best_records(state: RunState) -> tuple[Record, ...]:
             environment=environment.key if environment else "",
             fallback=best.trial.candidate.origin is Origin.FALLBACK,
             graph=state.graph,
+            revision=state.revision,
         )
         for key, task in state.tasks.items()
         for best in task.chosen

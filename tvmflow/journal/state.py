@@ -9,7 +9,7 @@ from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Roofline
 from tvmflow.domain.failure import GRAPH
 from tvmflow.domain.outcome import Library, Registration, Timing, Verification
-from tvmflow.domain.plan import GraphPlan
+from tvmflow.domain.plan import REVISION, GraphPlan
 from tvmflow.journal import events
 from tvmflow.journal.task_state import Attempt, Choice, TaskState
 
@@ -33,6 +33,8 @@ class RunState:
     roofline: Roofline | None = None
     graph: GraphPlan | None = None
     """The plan that gave `tasks`."""
+    revision: int = REVISION
+    """Of the lowering that gave `tasks`."""
     next_graph: GraphPlan | None = None
     """The plan in force. Where its lowering differs from `graph`, the tasks are yet to be extracted."""
     lowerings: list[GraphPlan] = field(default_factory=list)
@@ -174,6 +176,7 @@ class RunState:
 
     def _replace_tasks(self, event: events.TasksExtracted, time: float) -> None:
         self.graph = self.next_graph = event.graph
+        self.revision = event.revision
         self.lowerings.append(event.graph)
         self.given.update(event.given)
         for task in event.tasks:

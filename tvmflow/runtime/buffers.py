@@ -1,6 +1,7 @@
 """Moving arrays into TVM and out of it, with a copy only where one is needed."""
 
 import importlib
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from .manifest import Tensor
 ALIGNMENT = 64
 """Generated code assumes it of every argument."""
 SMALLEST_SHARED_BYTES = 1 << 16
+MOST_LOANS = 2
+"""Of one output at a time. Further results are copies, or the pool would grow by all that a caller held."""
 
 
 def dtype_of(spec: Tensor) -> np.dtype[Any]:
@@ -38,15 +41,15 @@ class SharedInput:
 
     def __init__(self, spec: Tensor) -> None:
         self._dtype = dtype_of(spec)
-        self.copy = aligned_empty(spec.shape, self._dtype)
-        self._copy_tensor = engine.ffi().from_dlpack(self.copy)
+        self._copy = aligned_empty(spec.shape, self._dtype)
+        self._copy_tensor = engine.ffi().from_dlpack(self._copy)
 
     def send(self, array: NDArray[Any]) -> Any:
         flags = array.flags
         in_place = flags.c_contiguous and flags.writeable and array.dtype == self._dtype
         if in_place and array.ctypes.data % ALIGNMENT == 0:
             return engine.ffi().from_dlpack(array)
-        np.copyto(self.copy, array)
+        np.copyto(self._copy, array)
         return self._copy_tensor
 
 
@@ -74,30 +77,41 @@ def _weight(array: NDArray[Any], device: Any | None) -> Any:
     return input_for(Tensor("", array.shape, array.dtype.name), device).send(array)
 
 
-class Output:
-    """Hands TVM's own memory to the caller, once it is known to be new in each call.
+class Pool:
+    """TVM keeps every buffer that it is given back. They are freed when a model and its results are gone."""
 
-    An output may instead be one of the model's constants, or a view of an input. The first result is
-    therefore copied and held: if the second has the same address, the model owns that memory.
+    def __init__(self) -> None:
+        weakref.finalize(self, engine.ffi().get_global_func("vm.builtin.memory_manager.clear")).atexit = False
+
+
+class _Loan:
+    """What a result that lies in TVM's memory is a view of."""
+
+    def __init__(self, view: NDArray[Any], pool: Pool) -> None:
+        self.__array_interface__ = view.__array_interface__
+        self._held = [pool, view]  # A list lets go of its last item first.
+
+
+class Output:
+    """Hands TVM's own memory to the caller, if the manifest says that each call has its own.
+
+    Any other output may be one of the model's constants, or a view of an input.
     """
 
-    def __init__(self, spec: Tensor, device: Any | None) -> None:
+    def __init__(self, spec: Tensor, device: Any | None, pool: Pool, *, is_fresh: bool) -> None:
         self._viewable = device is None and _is_plain(spec)
         if not self._viewable:
             importlib.import_module("tvm")  # Its tensors can copy themselves to numpy.
-        self._first: NDArray[Any] | None = None
-        self._is_new: bool | None = None
+        self._pool, self._is_fresh = pool, is_fresh
+        self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
 
     def receive(self, tensor: Any, taken: list[NDArray[Any]]) -> NDArray[Any]:
         """`taken` is memory that the result must not share."""
         if not self._viewable:
             return np.asarray(tensor.numpy())
         view = np.from_dlpack(tensor)
-        if view.nbytes < SMALLEST_SHARED_BYTES or any(np.may_share_memory(view, other) for other in taken):
+        lends = self._is_fresh and view.nbytes >= SMALLEST_SHARED_BYTES and len(self._loans) < MOST_LOANS
+        if not lends or any(np.may_share_memory(view, other) for other in taken):
             return view.copy()
-        if self._is_new is None:
-            if self._first is None:
-                self._first = view
-                return view.copy()
-            self._is_new, self._first = not np.may_share_memory(view, self._first), None
-        return view if self._is_new else view.copy()
+        self._loans.add(loan := _Loan(view, self._pool))
+        return np.asarray(loan)

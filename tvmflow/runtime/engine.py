@@ -14,7 +14,8 @@ from .errors import IncompatibleModelError
 
 CPU = 1
 POOLED_ALLOCATOR = 2
-RUNTIME_LIBRARIES = ("libtvm_runtime.so", "libtvm_runtime.dylib")
+RUNTIME_LIBRARIES = ("libtvm_runtime", "libtvm_runtime_extra")
+"""The second has the functions that a library calls by name, such as those that sort."""
 
 
 @functools.cache
@@ -23,9 +24,11 @@ def ffi() -> Any:
     module = importlib.import_module("tvm_ffi")
     spec = None if "tvm" in sys.modules else importlib.util.find_spec("tvm")
     folders = (spec.submodule_search_locations if spec else None) or []
-    paths = (Path(folder, "lib", name) for folder in folders for name in RUNTIME_LIBRARIES)
-    if library := next((path for path in paths if path.is_file()), None):
-        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    suffix = ".dylib" if sys.platform == "darwin" else ".so"
+    paths = [Path(folder, "lib", name + suffix) for folder in folders for name in RUNTIME_LIBRARIES]
+    if paths and all(path.is_file() for path in paths):
+        for path in paths:
+            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     else:
         importlib.import_module("tvm")
     return module

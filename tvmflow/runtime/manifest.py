@@ -55,6 +55,8 @@ class Manifest:
     """What each flag in the last output means. Without any, there is no such output."""
     constant_inputs: tuple[str, ...] = ()
     """The source's inputs whose default values were compiled in."""
+    fresh: tuple[str, ...] = ()
+    """The outputs that a kernel writes into new memory in every call. They need no copy."""
     seeded: bool = False
     state: str = VERIFIED
     """When it was stored."""
@@ -108,7 +110,7 @@ class Manifest:
             values[side] = tuple(
                 Tensor(one["name"], tuple(one["shape"]), one["dtype"]) for one in values[side]
             )
-        for name in values.keys() & {"cpu_features", "batched", "input_errors", "constant_inputs"}:
+        for name in values.keys() & {"cpu_features", "batched", "input_errors", "constant_inputs", "fresh"}:
             values[name] = tuple(values[name])
         return cls(**values)
 

@@ -2,15 +2,16 @@
 
 import logging
 import os
-import threading
+import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import buffers, engine, guard, self_check, verdict
+from . import buffers, engine, guard, pickling, self_check, verdict
 from . import threads as thread_pool
 from .arguments import Arrays, split_into_runs
 from .errors import IncompatibleModelError
@@ -36,14 +37,18 @@ class CompiledModel:
         self.threads = thread_pool.choose(threads, manifest.threads)
         self._device = engine.open_device(manifest.kind)
         self._inputs = [buffers.input_for(spec, self._device) for spec in manifest.inputs]
-        self._outputs = [buffers.Output(spec, self._device) for spec in manifest.outputs]
-        self._copies = [one.copy for one in self._inputs if isinstance(one, buffers.SharedInput)]
+        self._pool = pool = buffers.Pool()
+        self._outputs = [
+            buffers.Output(spec, self._device, pool, is_fresh=spec.name in manifest.fresh)
+            for spec in manifest.outputs
+        ]
         self._weights = (
             buffers.load_weights(folder / manifest.weights, self._device) if manifest.weights else []
         )
         self._machine = engine.open_machine(folder / manifest.library, self._device)
         self._main = self._machine["main"]
-        self._lock = threading.Lock()
+        self._files = pickling.held(folder, manifest.files)
+        self._is_parallel = self._files[manifest.library].find(b"TVMBackendParallelLaunch") >= 0
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -55,7 +60,11 @@ class CompiledModel:
 
     def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
         runs = split_into_runs(self.manifest, inputs, self.address)
-        results = thread_pool.run(lambda: [self._run(arrays) for arrays in runs], self.threads)
+
+        def work() -> list[Arrays]:
+            return [self._run(arrays) for arrays in runs]
+
+        results = thread_pool.run(work, self.threads) if self._is_parallel else thread_pool.run_serial(work)
         names = [spec.name for spec in self.manifest.outputs]
         parts = [results_of(names, arrays, self.manifest.input_errors) for arrays in results]
         if len(parts) == 1:
@@ -65,6 +74,10 @@ class CompiledModel:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<CompiledModel for {self.manifest.target_name}: {inputs} -> {outputs}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = {name: file[:] for name, file in self._files.items()}
+        return pickling.call_of(from_files, asdict(self.manifest), files, self.threads, self.address)
 
     def watch(self, watcher: Callable[[str, bool], None]) -> None:
         """From now on, call `watcher(name, starting)` around each kernel that the model runs."""
@@ -80,13 +93,22 @@ class CompiledModel:
         self._machine["set_instrument"](instrument)
 
     def _run(self, arrays: Arrays) -> Arrays:
-        with self._lock:
-            tensors = [slot.send(array) for slot, array in zip(self._inputs, arrays, strict=True)]
-            returned = self._main(*tensors, *self._weights)
-            results: Arrays = []
-            for output, tensor in zip(self._outputs, flatten(returned), strict=True):
-                results.append(output.receive(tensor, [*arrays, *self._copies, *results]))
-            return results
+        tensors = [slot.send(array) for slot, array in zip(self._inputs, arrays, strict=True)]
+        returned = self._main(*tensors, *self._weights)
+        results: Arrays = []
+        for output, tensor in zip(self._outputs, flatten(returned), strict=True):
+            results.append(output.receive(tensor, results))
+        return results
+
+
+def from_files(
+    manifest: dict[str, Any], files: dict[str, bytes], threads: int, address: str | None
+) -> CompiledModel:
+    """Pickles name this function, so its name and arguments are a stored format."""
+    with tempfile.TemporaryDirectory(prefix="tvmflow-", ignore_cleanup_errors=True) as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        return CompiledModel(Manifest.of(manifest), Path(folder), threads=threads, address=address)
 
 
 def flatten(returned: Any) -> Iterator[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import pickling
 from .model import CompiledModel, load
 
 
@@ -20,6 +21,9 @@ class PyfuncModel:
 
     def get_raw_model(self) -> CompiledModel:
         return self._model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.call_of(PyfuncModel, self._model)
 
 
 def _with_json_numbers(given: Any) -> Any:

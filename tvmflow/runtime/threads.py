@@ -1,10 +1,11 @@
 """Which thread calls into TVM, and how many threads TVM uses."""
 
+import atexit
 import os
+import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import engine, host
 
@@ -26,43 +27,104 @@ def choose(asked: int | None, tuned_for: int) -> int:
     return min(wanted, host.most_threads())
 
 
-class _Caller:
-    """TVM gives each calling thread a pool of its own, whose workers spin while they wait.
+class _Request:
+    def __init__(self, work: Callable[[], Any], threads: int) -> None:
+        self.work, self.threads, self.caller = work, threads, threading.get_ident()
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.pending = threading.Lock()  # A future would double the cost of handing a call over.
+        self.pending.acquire()
 
-    A server's many threads would so fight each other for the cores. The main thread calls TVM directly,
-    and all others hand their calls to one thread.
+
+class _Caller:
+    """TVM gives each calling thread a pool of its own, so all parallel work is handed to one thread.
+
+    The pools of a server's many threads would spin on each other's cores. And a child that was forked by a
+    thread with a pool can't exit, since TVM then waits for workers that it doesn't have.
     """
 
     def __init__(self) -> None:
-        self._direct: int | None = threading.main_thread().ident
-        self._reset()
+        self.reset()
 
-    def _reset(self) -> None:
-        self._delegate = ThreadPoolExecutor(1, thread_name_prefix="tvmflow-model")
-        self._pool = threading.local()
+    def reset(self) -> None:
+        self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
+        self._delegate: threading.Thread | None = None
+        self._exiting: int | None = None
+        self._count_threads: Callable[[], int] | None = None
+        # A fork holds the gate, so that no new call can overtake it while it waits for those under way.
+        self._gate, self._serial_call, self._parallel_call = (threading.RLock() for _ in range(3))
+
+    def before_fork(self) -> None:
+        """A child would inherit a call that is half done, and its locks."""
+        for lock in (self._gate, self._serial_call, self._parallel_call):
+            lock.acquire()
 
     def after_fork(self) -> None:
-        # The child has the forking thread's pool, but none of its workers, and would wait for them for ever.
-        self._direct = None
-        self._reset()
+        for lock in (self._gate, self._serial_call, self._parallel_call):
+            lock.release()
+
+    def at_exit(self) -> None:
+        """A daemon thread's call must not be under way while the process takes TVM down."""
+        self._exiting = threading.get_ident()
+        with self._gate:
+            self._serial_call.acquire()
+            with self._parallel_call:
+                pass
+
+    def run_serial(self, work: Callable[[], Result]) -> Result:
+        """For work that starts no pool. The calling thread does it."""
+        with self._gate:
+            pass
+        with self._serial_call:
+            return work()
 
     def run(self, work: Callable[[], Result], threads: int) -> Result:
-        if threading.get_ident() == self._direct:
-            return self._run_here(work, threads)
-        return self._delegate.submit(self._run_here, work, threads).result()
+        if self._delegate is None:
+            self._start()
+        self._requests.put(request := _Request(work, threads))
+        request.pending.acquire()
+        outcome: tuple[Result, BaseException | None] = request.result, request.error
+        # The delegate may keep the request for a while yet.
+        del request.work, request.result, request.error
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
 
-    def _run_here(self, work: Callable[[], Result], threads: int) -> Result:
-        count = getattr(self._pool, "count", None)
-        if count is None or count() != threads:
+    def _start(self) -> None:
+        with self._gate:
+            if self._delegate is None:
+                # Not an executor's thread, which takes no work once the main thread has returned.
+                self._delegate = threading.Thread(target=self._serve, name="tvmflow-model", daemon=True)
+                self._delegate.start()
+
+    def _serve(self) -> None:
+        while True:
+            request = self._requests.get()
+            with self._gate:
+                if self._exiting not in (None, request.caller):
+                    continue
+                self._parallel_call.acquire()
+            try:
+                self._configure(request.threads)
+                request.result = request.work()
+            except BaseException as error:
+                request.error = error
+            self._parallel_call.release()
+            request.pending.release()
+
+    def _configure(self, threads: int) -> None:
+        if self._count_threads is None or self._count_threads() != threads:
             os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", str(SPIN_COUNT))
             function = engine.ffi().get_global_func
             cpus = [str(cpu) for cpu in host.usable_cpus()]
             function("runtime.config_threadpool")(SHARE_ALL_CORES, threads, cpus)
-            self._pool.count = function("runtime.NumThreads")
-        return work()
+            self._count_threads = function("runtime.NumThreads")
 
 
 _caller = _Caller()
-run = _caller.run
+run, run_serial = _caller.run, _caller.run_serial
+atexit.register(_caller.at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_caller.after_fork)
+    os.register_at_fork(
+        before=_caller.before_fork, after_in_parent=_caller.after_fork, after_in_child=_caller.reset
+    )

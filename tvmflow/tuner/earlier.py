@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tvmflow.domain.candidate import Candidate, Origin, Record
-from tvmflow.domain.plan import GraphPlan
-from tvmflow.domain.task import SPLIT_SUFFIX, Task, Variant
+from tvmflow.domain.plan import REVISION, GraphPlan
+from tvmflow.domain.task import SPLIT_SUFFIX, Task, Variant, Workload
 from tvmflow.domain.trace import why_no_schedule
 from tvmflow.journal.task_state import TaskState
 from tvmflow.tuner.bench import Offer
 from tvmflow.tuner.recovery import Recovery
 from tvmflow.tuner.run import Run
+
+Records = dict[object, Record]
+"""By workload. Those of an earlier revision are there by lowering, task and variant too."""
 
 
 class Earlier:
@@ -18,13 +21,15 @@ class Earlier:
         """Of several records for one workload, the first counts."""
         self._run = run
         self._exactly = run.settings.records is not None
-        self._standing: dict[str, Record] = {}
-        self._foreign: dict[str, Record] = {}
+        self._standing: Records = {}
+        self._foreign: Records = {}
         for record in records:
-            if self._exactly or (record.environment == run.environment.key and not record.fallback):
-                self._standing.setdefault(record.workload, record)
-            elif not record.fallback:
-                self._foreign.setdefault(record.workload, record)
+            stands = self._exactly or (record.environment == run.environment.key and not record.fallback)
+            if stands or not record.fallback:
+                table = self._standing if stands else self._foreign
+                table.setdefault(record.workload, record)
+                if record.revision != REVISION and record.graph:
+                    table.setdefault((record.graph.lowering, record.task, record.variant), record)
         self._split_tasks = {
             each.task for each in self._standing.values() if each.variant.endswith(SPLIT_SUFFIX)
         }
@@ -37,7 +42,9 @@ class Earlier:
             return []
         variant = min(
             covered,
-            key=lambda variant: sum(self._standing[part.hash].seconds or 0 for part in variant.workloads),
+            key=lambda variant: sum(
+                record.seconds or 0 for _, record in self._found(task.task, variant, self._standing)
+            ),
         )
         offers = self._untried(task, variant, self._standing)
         if self._exactly and not offers:
@@ -66,18 +73,31 @@ class Earlier:
         return None
 
     def _covered(self, task: Task) -> list[Variant]:
-        return [each for each in task.variants if all(part.hash in self._standing for part in each.workloads)]
+        return [
+            each
+            for each in task.variants
+            if len(self._found(task, each, self._standing)) == len(each.workloads)
+        ]
 
-    def _untried(self, task: TaskState, variant: Variant, records: dict[str, Record]) -> list[Offer]:
+    def _found(self, task: Task, variant: Variant, records: Records) -> list[tuple[Workload, Record]]:
+        outdated = records.get((self._run.graph.lowering, task.key, variant.name))
+        pairs = (
+            (each, records.get(each.hash, outdated if len(variant.workloads) == 1 else None))
+            for each in variant.workloads
+        )
+        return [(workload, record) for workload, record in pairs if record]
+
+    def _untried(self, task: TaskState, variant: Variant, records: Records) -> list[Offer]:
         tried = {(row.trial.workload, row.trial.candidate.origin) for row in task.trials}
         offers = []
-        for workload in variant.workloads:
-            if not (record := records.get(workload.hash)):
-                continue
+        for workload, record in self._found(task.task, variant, records):
             origin = Origin.FALLBACK if record.fallback else Origin.REUSED
             if problem := why_no_schedule(record.trace):
                 self._run.notice(f"A stored record for {task.task.key} was refused: {problem}.")
             elif (workload.hash, origin) not in tried and workload.hash not in task.best:
-                candidate = Candidate(origin=origin, decisions=record.decisions, trace=record.trace)
+                # A trace names the blocks of its own workload. Decisions construct the schedule for any.
+                replays = record.workload == workload.hash or not (record.decisions or record.fallback)
+                trace = record.trace if replays else None
+                candidate = Candidate(origin=origin, decisions=record.decisions, trace=trace)
                 offers.append(Offer(task, variant.name, workload, candidate))
         return offers

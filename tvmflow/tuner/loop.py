@@ -10,12 +10,13 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.failure import GRAPH, Failure, FailureKind
 from tvmflow.domain.jobs import ExtractTasks
 from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.plan import GraphPlan
+from tvmflow.domain.plan import REVISION, GraphPlan
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.records import best_records
 from tvmflow.resolve import graph_ladder, scripts
 from tvmflow.tuner.bench import Bench
 from tvmflow.tuner.earlier import Earlier
@@ -51,7 +52,8 @@ class _Loop:
         bench, recovery = Bench(run), Recovery(run, remedies)
         self._run = run
         self._remembered = remedies.get(GRAPH)
-        self._earlier = Earlier(run, records)
+        outdated = best_records(run.state) if run.state.revision != REVISION else ()
+        self._earlier = Earlier(run, [*outdated, *records])
         self._first = FirstSchedules(run, bench, recovery, self._earlier)
         self._search = Search(run, bench, recovery)
         self._keeper = Keeper(run, recovery)
@@ -84,7 +86,7 @@ class _Loop:
 
     def _prepare(self) -> None:
         run, state = self._run, self._run.state
-        if state.graph is None or state.graph.lowering != run.graph.lowering:
+        if state.graph is None or (state.graph.lowering, state.revision) != (run.graph.lowering, REVISION):
             self._extract(run.graph)
         if len(state.lowerings) == len(state.graph_attempts) == 1 and not any(
             each.trials for each in state.tasks.values()
@@ -103,7 +105,11 @@ class _Loop:
         extracted = run.result(
             "extract", ExtractTasks(model=run.model, graph=graph, environment=run.environment)
         )
-        run.journal.append(events.TasksExtracted(graph=graph, tasks=extracted.tasks, given=extracted.given))
+        run.journal.append(
+            events.TasksExtracted(
+                graph=graph, tasks=extracted.tasks, given=extracted.given, revision=REVISION
+            )
+        )
 
     def _make_first_model(self) -> None:
         """A model that is wrong should be found out before the budget is spent."""

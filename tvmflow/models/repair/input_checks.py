@@ -1,4 +1,4 @@
-"""The indices that ONNX Runtime refuses. A kernel can't raise, so the model flags them for its loader."""
+"""The indices and divisors that ONNX Runtime refuses. No kernel can raise, so the model flags them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,7 +52,7 @@ def _ranges(node: Node, results: Sequence[Value]) -> Iterator[Range]:
 
 
 class InputChecks:
-    """Only the model's own nodes are checked. The indices that a rewrite makes are in range by design."""
+    """Only the model's own nodes are checked. What a rewrite makes is valid by design."""
 
     def __init__(self) -> None:
         self._conditions: list[Tensor] = []
@@ -70,25 +70,35 @@ class InputChecks:
 
     def add(self, node: Node, results: Sequence[Value], subject: str) -> None:
         for operand, low, high in _ranges(node, results):
-            indices = node.optional(operand)
-            key = (indices, low, high, *self._conditions)
-            if indices is None or not indices.size or key in self._checked:
-                continue
-            allowed = f"from {low} to {high}"
-            if indices.is_constant:
-                if not np.any((indices.values < low) | (indices.values > high)):
-                    continue
-                if not self._conditions:
-                    raise Refusal(
-                        f"has an index that isn't {allowed}. Use smaller inputs, or export it again."
-                    )
-            wide = indices.cast(np.int64)
-            outside = (wide < low) | (wide > high)
-            for condition in self._conditions:
-                outside = outside & condition
-            self._checked.add(key)
-            message = f"{subject} got an index that is out of range: each must be {allowed}."
-            self._flags.setdefault(message, []).append(outside.reshape(outside.size).cast(np.int32))
+            if (indices := node.optional(operand)) is not None and self._is_new(indices, low, high):
+                wide, allowed = indices.cast(np.int64), f"from {low} to {high}"
+                self._flag(
+                    (wide < low) | (wide > high),
+                    f"{subject} got an index that is out of range: each must be {allowed}.",
+                    f"has an index that isn't {allowed}. Use smaller inputs, or export it again.",
+                )
+        divides = node.operator in ("Div", "Mod") and node.x.is_integer and node.x.size
+        if divides and self._is_new(divisors := node.tensor(1)):
+            self._flag(
+                divisors.equals(0),
+                f"{subject} got a divisor of 0, and its operands are integers.",
+                "divides integers by 0. Export the model again.",
+            )
+
+    def _is_new(self, operand: Tensor, *limits: object) -> bool:
+        key = (operand, limits, *self._conditions)
+        is_new = operand.size > 0 and key not in self._checked
+        self._checked.add(key)
+        return is_new
+
+    def _flag(self, wrong: Tensor, message: str, refusal: str) -> None:
+        if wrong.is_constant and not wrong.values.any():
+            return
+        if wrong.is_constant and not self._conditions:
+            raise Refusal(refusal)
+        for condition in self._conditions:
+            wrong = wrong & condition
+        self._flags.setdefault(message, []).append(wrong.reshape(wrong.size).cast(np.int32))
 
     def flags(self) -> dict[str, Tensor]:
         """Return each error's message, with a vector of one value that is 1 where it applies."""

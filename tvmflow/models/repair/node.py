@@ -45,6 +45,7 @@ class Node:
     """With its domain in front, unless that is ONNX's own: `com.microsoft.Gelu`."""
     inputs: list[Value]
     attributes: dict[str, Any] = field(default_factory=dict)
+    """One whose name starts with `_` is a rewrite's note to its own rule."""
     outputs: int = 1
     version: int = OPSET
 
@@ -104,7 +105,8 @@ class Node:
         """With its operands named by position."""
         inputs = ["" if value is None else f"in{index}" for index, value in enumerate(self.inputs)]
         proto = helper.make_node(self.operator, inputs, [f"out{index}" for index in range(self.outputs)])
-        proto.attribute.extend(helper.make_attribute(k, v) for k, v in self.attributes.items() if v != [])
+        public = ((k, v) for k, v in self.attributes.items() if v != [] and not k.startswith("_"))
+        proto.attribute.extend(helper.make_attribute(*pair) for pair in public)
         return proto
 
     def input_types(self) -> list[onnx.TypeProto]:

@@ -13,7 +13,7 @@ IMPORTED = frozenset(
         *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"),
         *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift"),
         *("Abs", "Neg", "Sign", "Reciprocal", "Sqrt", "Floor", "Ceil", "Round", "IsNaN", "IsInf"),
-        *("Exp", "Log", "Erf", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"),
+        *("Exp", "Log", "Erf", "Sin", "Cos", "Tan", "Tanh"),
         *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
         *("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softsign", "Gelu", "Softmax"),
         *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad"),

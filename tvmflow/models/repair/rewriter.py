@@ -171,12 +171,20 @@ class Rewriter(Builder):
         if node.operator in IMPORTED and rewritten is None:
             return list(self.writer.write(node, self.origin)), None
         if has_body(node.schema):
-            return self._call(standard_body(node), node), EXPANDED
+            return self._expanded(node), EXPANDED
         if self.may_pad and node.operator in padded.REWRITES:
             results = padded.REWRITES[node.operator](node)
             self.padded |= {each.tensor: each for each in results if isinstance(each, padded.Padded)}
             return [each if isinstance(each, Tensor) else each.tensor for each in results], padded.NOTE
         raise Refusal(why_not(node.operator))
+
+    def _expanded(self, node: Node) -> list[Value]:
+        """Some bodies hold a number as a vector of one, which would make a vector of a scalar."""
+        results = self._call(standard_body(node), node)
+        is_scalar = bool(node.inputs) and isinstance(x := node.inputs[0], Tensor) and not x.rank
+        if is_scalar and (inferred := node.infer()) and isinstance(first := results[0], Tensor):
+            results[0] = first.reshape(*inferred[0].shape)
+        return results
 
     def _halves(self, node: Node) -> Mapping[int, Tensor]:
         if node.operator in KEEP_THEIR_TYPES or not takes_tensors(node):

@@ -15,8 +15,9 @@ from tvmflow.files import write_atomically
 from tvmflow.native.compiler import linker, objects, weights
 from tvmflow.native.compiler.limits import build_for_gpu, uses_tensor_cores
 from tvmflow.native.compiler.vectoriser import build_for_cpu, wraps_around
-from tvmflow.native.graph.calls import called_kernels, kernels
+from tvmflow.native.graph.calls import called_kernels, fresh_results, kernels
 from tvmflow.native.graph.kernel_facts import is_static
+from tvmflow.native.graph.legalise import legalise_ops
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.lowering import lower_imported
 from tvmflow.native.graph.sources import import_model
@@ -48,7 +49,7 @@ def compile_model(job: Compile) -> Library:
 
     # A reshape stays a view; any other operator that a pipeline left needs a kernel.
     with tvm_target(environment):
-        module = relax.transform.LegalizeOps(skip_ops=["relax.reshape"])(lowered.module)
+        module = legalise_ops(skip_ops=["relax.reshape"])(lowered.module)
     code = _schedule_kernels(module, lowered, job)
     archive = job.archive or (environment.device is None and linker.find_linker(environment) is None)
     library = job.folder / ("model.tar" if archive else f"model{linker.library_suffix(environment)}")
@@ -70,6 +71,9 @@ def compile_model(job: Compile) -> Library:
         module_hash=imported.module_hash,
         input_errors=imported.facts.input_errors,
         constant_inputs=imported.facts.constant_inputs,
+        fresh=tuple(
+            spec.name for spec, new in zip(imported.outputs, fresh_results(module), strict=True) if new
+        ),
     )
 
 

@@ -47,3 +47,26 @@ def called_kernels(module: tvm.IRModule) -> list[str]:
 
 def kernels(module: tvm.IRModule) -> dict[str, tirx.PrimFunc]:
     return {str(var.name_hint): f for var, f in module.functions_items() if isinstance(f, tirx.PrimFunc)}
+
+
+def fresh_results(module: tvm.IRModule) -> list[bool]:
+    """Say of each tensor that `main` returns whether a kernel writes it into new memory in every call."""
+    main = module["main"]
+    values = {
+        binding.var: binding.value for binding in bindings(main) if isinstance(binding, relax.VarBinding)
+    }
+
+    def origin(value: relax.Expr) -> relax.Expr:
+        if operator_name(value) == "relax.reshape":
+            return origin(value.args[0])
+        return origin(values[value]) if isinstance(value, relax.Var) and value in values else value
+
+    def results(value: relax.Expr, kind: tvm.ir.Type) -> list[bool]:
+        value = origin(value)
+        if isinstance(kind, relax.TupleType):
+            parts = value.fields if isinstance(value, relax.Tuple) else [value] * len(kind.fields)
+            return [new for part in zip(parts, kind.fields, strict=True) for new in results(*part)]
+        whole = origin(value.tuple_value) if isinstance(value, relax.TupleGetItem) else value
+        return [operator_name(whole) == "relax.call_tir"]
+
+    return results(main.body.body, main.ret_ty)

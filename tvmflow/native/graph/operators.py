@@ -1,11 +1,14 @@
-"""Converters that take the place of TVM's own, where those look shapes up at run time or waste kernels."""
+"""Converters that take the place of TVM's own, where those are wrong for some values or waste kernels."""
 
 from collections.abc import Callable
 from typing import Any
 
+from onnx import helper
 from tvm import relax
 
 from tvmflow.native.graph.constants import array_of
+from tvmflow.native.graph.legalise.extremes import ordered, unordered
+from tvmflow.native.graph.legalise.scalars import dtype_of, is_float
 
 Converter = Callable[[Any, dict[str, Any]], relax.Expr]
 """From a node's operands, with None for those left out, and its attributes."""
@@ -39,15 +42,37 @@ def _clip(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
     return result
 
 
+def _top_k(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
+    """A NaN counts as the greatest value. Sorted as a float, it would disorder the others."""
+    data, count, builder = inputs[0], int(inputs[1].value.numpy().item()), relax.BlockBuilder.current()
+    dtype, axis, largest = dtype_of(data), attributes.get("axis", -1), bool(attributes.get("largest", 1))
+    if not is_float(dtype):
+        return relax.op.topk(data, count, axis, "both", largest, "int64")
+    found = builder.emit(relax.op.topk(builder.emit_te(ordered, data), count, axis, "both", largest, "int64"))
+    return relax.Tuple([builder.emit_te(unordered, builder.emit(found[0]), dtype), builder.emit(found[1])])
+
+
+def _cast(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
+    return relax.op.astype(inputs[0], helper.tensor_dtype_to_np_dtype(attributes["to"]).name)
+
+
+def _modulo(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
+    return (relax.op.mod if attributes.get("fmod") else relax.op.floor_mod)(*inputs)
+
+
 def _of_two(operator: Callable[..., relax.Expr]) -> Converter:
     return lambda inputs, _: operator(*inputs)
 
 
 CONVERTERS: dict[str, Converter] = {
+    "Cast": _cast,
     "Clip": _clip,
+    "Div": _of_two(relax.op.divide),
     "Gather": _gather,
     "Max": _of_two(relax.op.maximum),
     "Min": _of_two(relax.op.minimum),
+    "Mod": _modulo,
     "ScatterND": _scatter_rows,
+    "TopK": _top_k,
 }
 """For prepared models only: they rely on the plain forms that the repairs leave."""

@@ -6,6 +6,7 @@ from tvm import relax
 from tvmflow.domain.environment import Environment
 from tvmflow.native.graph.constants import fold_constants
 from tvmflow.native.graph.halves import multiply_halves
+from tvmflow.native.graph.legalise import legalise_ops
 from tvmflow.native.graph.lineage import trace_sources
 from tvmflow.native.graph.lowered import Lowered
 from tvmflow.native.graph.tasks import find_tasks
@@ -25,7 +26,7 @@ def lower_stock(module: tvm.IRModule, environment: Environment, *, fuse: bool) -
             [
                 relax.backend.DispatchSampling(),
                 relax.backend.DispatchSortScan(),
-                passes.LegalizeOps(),
+                legalise_ops(),
                 passes.AnnotateTIROpPattern(),
                 passes.FoldConstant(),
             ]

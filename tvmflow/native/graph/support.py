@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 import onnx
 import tvm
 from onnx import helper
-from tvm import relax
 
 from tvmflow.errors import InputError
+from tvmflow.native.graph.legalise import legalise_ops
 
 Import = Callable[[onnx.ModelProto], tvm.IRModule]
 
@@ -26,7 +26,7 @@ def check_supported(model: onnx.ModelProto, to_relax: Import) -> None:
         alone = helper.make_model(_alone(node, values, weights), opset_imports=model.opset_import)
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # TVM prints a failing node's weights.
-                relax.transform.LegalizeOps()(to_relax(alone))
+                legalise_ops()(to_relax(alone))
         except Exception as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:MOST_LETTERS_OF_A_CAUSE]
             failures.setdefault(cause, []).append(f"{source_node(node.name)!r} ({node.op_type})")

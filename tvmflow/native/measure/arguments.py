@@ -9,6 +9,7 @@ from tvm import s_tir, tirx
 
 from tvmflow.domain.task import Workload
 from tvmflow.native.expressions import loads_in, nodes_in
+from tvmflow.native.graph.tiled.outliers import TAPS
 from tvmflow.native.measure.samples import nudged
 from tvmflow.native.workload import decode
 
@@ -33,10 +34,20 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
         else:
             values = generator.random(shape, dtype=np.float32) * 2 - 1
         arrays.append(np.asarray(values).astype(dtype, copy=False))
+    _shrink_transformed_weights(workload, arrays)
     if nudge:
         named = {str(number): array for number, array in enumerate(arrays)}
         return list(nudged(named, abs(nudge), nudge // abs(nudge)).values())
     return arrays
+
+
+def _shrink_transformed_weights(workload: Workload, arrays: list[NDArray[Any]]) -> None:
+    """Winograd's transforms would make outliers of random weights, and the kernel would be timed on those."""
+    names = [str(parameter.name) for parameter in decode(workload)["main"].params]
+    if TAPS in names:
+        weights = arrays[names.index(TAPS) - 1]
+        points, *_, channels, _ = weights.shape
+        weights *= 4 / points**3 / channels**0.5
 
 
 def written_arguments(workload: Workload) -> list[int]:

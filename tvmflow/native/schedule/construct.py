@@ -28,11 +28,10 @@ def construct(schedule: s_tir.Schedule, decisions: Decisions, environment: Envir
 
 
 def _template(schedule: s_tir.Schedule, environment: Environment) -> Template | None:
-    stages = find_stages(schedule)
-    if not stages:
+    unit, threads = VectorUnit.of(environment), environment.threads
+    if (stages := find_stages(schedule, any_body=True)) and Winograd.fits(stages):
+        return Winograd(schedule, stages, unit, threads)
+    if not (stages := find_stages(schedule)):
         return None
-    kind: type[Template] = Winograd
-    if not Winograd.fits(stages):
-        stages = inline_elementwise(schedule, stages)
-        kind = Contraction if Contraction.fits(stages) else Rows
-    return kind(schedule, stages, VectorUnit.of(environment), environment.threads)
+    stages = inline_elementwise(schedule, stages)
+    return (Contraction if Contraction.fits(stages) else Rows)(schedule, stages, unit, threads)

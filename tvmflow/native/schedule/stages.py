@@ -32,7 +32,7 @@ class Stage:
 
     @property
     def buffer(self) -> tirx.Var:
-        return self.block.body.buffer
+        return _written(self.block)
 
     @property
     def size(self) -> int:
@@ -106,14 +106,17 @@ class Stage:
         return vector in used, lane in used
 
 
-def find_stages(schedule: s_tir.Schedule) -> list[Stage] | None:
-    """Return the kernel's stages in order, or None if any block isn't a plain stage."""
+def find_stages(schedule: s_tir.Schedule, *, any_body: bool = False) -> list[Stage] | None:
+    """Return the kernel's stages in order, or None if any block isn't a plain stage.
+
+    With `any_body`, a block may have loops of its own. Such a stage has no formula to ask about.
+    """
     function = schedule.mod["main"]
     if not isinstance(function.body, s_tir.SBlockRealize) or function.body.block.name_hint != "root":
         return None
     root = function.body.block.body
     nests = root.seq if isinstance(root, tirx.SeqStmt) else [root]
-    if not all(map(_is_plain_nest, nests)):
+    if not all(_is_plain_nest(nest, any_body) for nest in nests):
         return None
     stages = []
     for handle in schedule.get_child_blocks(schedule.get_sblock("root")):
@@ -128,18 +131,24 @@ def find_stages(schedule: s_tir.Schedule) -> list[Stage] | None:
                 tuple(int(axis.dom.extent) for axis in spatial),
                 tuple(axis.var for axis in reduced),
                 tuple(int(axis.dom.extent) for axis in reduced),
-                any(block.body.buffer.same_as(parameter) for parameter in function.params),
+                any(_written(block).same_as(parameter) for parameter in function.params),
             )
         )
     return stages if len({stage.buffer for stage in stages}) == len(stages) else None
 
 
-def _is_plain_nest(nest: tirx.Stmt) -> bool:
+def _written(block: s_tir.SBlock) -> tirx.Var:
+    return block.body.buffer if isinstance(block.body, tirx.BufferStore) else block.writes[0].source
+
+
+def _is_plain_nest(nest: tirx.Stmt, any_body: bool) -> bool:
     loops = []
     while isinstance(nest, tirx.For) and nest.kind == tirx.ForKind.SERIAL:
         loops.append(nest)
         nest = nest.body
-    if not (isinstance(nest, s_tir.SBlockRealize) and isinstance(nest.block.body, tirx.BufferStore)):
+    if not isinstance(nest, s_tir.SBlockRealize):
+        return False
+    if not (isinstance(nest.block.body, tirx.BufferStore) or (any_body and len(nest.block.writes) == 1)):
         return False
     kinds = [axis.iter_type for axis in nest.block.iter_vars]
     return (

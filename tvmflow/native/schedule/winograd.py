@@ -3,7 +3,7 @@
 for block in parallel(strips x spans x column groups):
     copy the block's input, and transform it a tile at a time
     for each point of the transform: multiply, a register tile at a time
-    transform each tile back, apply the epilogue, and store it
+    transform each tile back or, if it is spoilt, compute it directly; apply the epilogue, and store it
 """
 
 import itertools
@@ -32,7 +32,7 @@ class Winograd(Template):
             self.stages
         )
         self.batch, self.down, _, points, _, columns = self.core.shape
-        self.size = self.result.shape[-2]
+        self.size = self.result_half.shape[-3]
         self.across = math.ceil(self.output.shape[-2] / self.size)
         self.lanes = math.gcd(columns, self.unit.lanes)
         self.vectors = columns // self.lanes
@@ -90,8 +90,9 @@ class Winograd(Template):
         group, vector, lanes = schedule.split(columns, [groups, None, self.lanes])
         schedule.reorder(group, image, strip, span, tile_y, tile_x, vector, y, x, lanes)
         schedule.vectorize(lanes)
-        self._transform(self.result, vector, unrolled=1)
-        self._transform(self.result_half, vector, unrolled=0)
+        schedule.compute_at(self.result.handle, vector, preserve_unit_loops=True)
+        schedule.set_scope(self.result.handle, 0, "local")
+        self._transform(self.result_half, vector)
         for stage in (self.core, self.data):
             schedule.compute_at(stage.handle, span, preserve_unit_loops=True)
         *_, a, b, channels = schedule.get_loops(self.data.handle)
@@ -99,7 +100,7 @@ class Winograd(Template):
         schedule.reorder(vector, a, b, lanes)
         schedule.unroll(b)
         schedule.vectorize(lanes)
-        self._transform(self.data_half, vector, unrolled=0)
+        self._transform(self.data_half, vector)
         if self.source.is_copy:
             schedule.compute_inline(self.source.handle)
         else:
@@ -111,14 +112,14 @@ class Winograd(Template):
             schedule.parallel(block)
         schedule.decompose_reduction(self.core.handle, first_step)
 
-    def _transform(self, stage: Stage, vector: LoopRV, unrolled: int) -> None:
+    def _transform(self, stage: Stage, vector: LoopRV) -> None:
         """Compute one vector of channels of one tile, with the transformed axis written out innermost."""
         schedule = self.schedule
         schedule.compute_at(stage.handle, vector, preserve_unit_loops=True)
         schedule.set_scope(stage.handle, 0, "local")
-        *within, lanes = schedule.get_loops(stage.handle)[-3:]
-        schedule.reorder(within[1 - unrolled], within[unrolled])
-        schedule.unroll(within[unrolled])
+        transformed, other, lanes = schedule.get_loops(stage.handle)[-3:]
+        schedule.reorder(other, transformed)
+        schedule.unroll(transformed)
         schedule.vectorize(lanes)
 
     def _multiply(self, tile: Tile, unroll: int) -> LoopRV:

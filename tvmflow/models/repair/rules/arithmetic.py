@@ -8,8 +8,9 @@ import numpy as np
 from onnx import helper
 
 from tvmflow.models.repair.node import Node
-from tvmflow.models.repair.operators import check_computable
-from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
+from tvmflow.models.repair.operators import IMPORTED, check_computable
+from tvmflow.models.repair.rules import integers
+from tvmflow.models.repair.rules.registry import EXPAND, LACKING, Rewritten, rule
 from tvmflow.models.repair.tensor import Refusal, Tensor
 
 
@@ -40,12 +41,21 @@ def in_pairs(node: Node) -> Rewritten:
     return functools.reduce(lambda a, b: a.op(node.operator, b), node.tensors)
 
 
+@rule("Clip", note=None)
+def both_bounds(node: Node) -> Rewritten:
+    """A bound that is left out is the type's limit, and so clips an infinity."""
+    x, low, high = node.x, node.optional(1), node.optional(2)
+    if x.dtype.kind != "f" or (low and high):
+        return None
+    limits = np.finfo(x.dtype)
+    return x.op("Clip", low or x.like(limits.min), high or x.like(limits.max))
+
+
 @rule("Pow")
 def power(node: Node) -> Rewritten:
     base, exponent = node.tensors
     if base.is_integer:
-        result = base.cast(np.float64).op("Pow", exponent.cast(np.float64))
-        return result.cast(base.dtype)
+        return integers.power(base, exponent)
     return None if exponent.dtype == base.dtype else base.op("Pow", exponent.cast(base.dtype))
 
 
@@ -64,13 +74,13 @@ def bit_shift(node: Node) -> Rewritten:
     x, amount = node.tensors
     bits = 8 * x.dtype.itemsize
     unsigned = np.dtype(f"uint{bits}")
-    if x.dtype == unsigned and node.attributes.pop("in_range", False):
+    if x.dtype == unsigned and node["_in_range"]:
         return None
     # A negative number shifts right as its complement does.
     is_signed_right = x.dtype != unsigned and node["direction"] == "RIGHT"
     bitwise = (x.replace(x < 0, x.op("BitwiseNot")) if is_signed_right else x).cast(unsigned)
     amount = amount.cast(unsigned)
-    shifted = bitwise.op("BitShift", amount.clip(0, bits - 1), direction=node["direction"], in_range=True)
+    shifted = bitwise.op("BitShift", amount.clip(0, bits - 1), direction=node["direction"], _in_range=True)
     shifted = shifted.where(amount < bits, 0).cast(x.dtype)
     return shifted.replace(x < 0, shifted.op("BitwiseNot")) if is_signed_right else shifted
 
@@ -99,6 +109,20 @@ def expm1(node: Node) -> Rewritten:
     power = x.op("Exp")
     near_zero = x.where(power.equals(1), (power - 1) * (x / power.op("Log")))
     return near_zero.where(x.op("Abs") < 0.5, power - 1)
+
+
+@rule("Sinh", "Cosh", note=None)
+def hyperbolic(node: Node) -> Rewritten:
+    """TVM can't vectorise its own. Half the exponent keeps the largest results finite."""
+    x = node.x
+    root = (x.op("Abs") * 0.5).op("Exp")
+    rising, falling = root * 0.5 * root, x.like(0.5) / (root * root)
+    if node.operator == "Cosh":
+        return rising + falling
+    series, square = x.like(1), x * x
+    for n in range(12, 0, -2):
+        series = series * square * (1 / (n * (n + 1))) + 1
+    return (x * series).where(square < 0.25, (rising - falling) * x.op("Sign"))
 
 
 @rule("Softplus")
@@ -146,26 +170,31 @@ def _reduced_axes(node: Node) -> list[int]:
     return axes or ([] if node["noop_with_empty_axes"] else list(range(node.x.rank)))
 
 
-@rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin", note=None)
+@rule(*(f"Reduce{kind}" for kind in ("Sum", "Mean", "Prod", "Max", "Min")), note=None)
+@rule(*(f"Reduce{kind}" for kind in ("L1", "L2", "SumSquare", "LogSum")), note=None)
 def reduce(node: Node) -> Rewritten:
     x, axes, kind = node.x, _reduced_axes(node), node.operator.removeprefix("Reduce")
+    if x.is_integer and kind not in ("Max", "Min") and not node["_wraps"]:
+        return integers.reduction(kind, x, axes, node["keepdims"])
+    if f"Reduce{kind}" not in IMPORTED:
+        return EXPAND
     if not axes:
         return x
     if x.dtype == bool:
         return x.cast(np.int32).reduce(kind, axes, node["keepdims"]).cast(bool)
-    if kind == "Mean" and x.is_integer:
-        total = x.reduce("Sum", axes, node["keepdims"])
-        return total / (x.size // total.size)
     return None
 
 
 @rule("ReduceLogSumExp")
 def log_sum_exp(node: Node) -> Rewritten:
-    x, axes = node.x.cast(np.float64) if node.x.is_integer else node.x, _reduced_axes(node)
+    x, axes = node.x, _reduced_axes(node)
     peak = x.reduce("Max", axes)
+    if x.is_integer:  # ONNX Runtime rounds each power down, so that only the peaks count.
+        peaks = x.equals(peak).cast(np.float64).reduce("Sum", axes, node["keepdims"])
+        return integers.saturated(peaks.op("Log") + peak.cast(np.float64).reshape(*peaks.shape), x.dtype)
     peak = peak.replace(peak.op("IsInf"), 0)
     total = (x - peak).op("Exp").reduce("Sum", axes, node["keepdims"])
-    return (total.op("Log") + peak.reshape(*total.shape)).cast(node.x.dtype)
+    return total.op("Log") + peak.reshape(*total.shape)
 
 
 def _shifted(x: Tensor, axis: int, distance: int, neutral: float) -> Tensor:
@@ -205,6 +234,11 @@ def cumulative_log_sum_exp(node: Node) -> Rewritten:
 def top_k(node: Node) -> Rewritten:
     if node.x.dtype == np.uint64:
         raise Refusal("sorts uint64 values, which TVM can't. Cast them to int64 first.")
+    if node.x.dtype.name in ("int16", "uint16", "uint32"):  # TVM can't sort these either.
+        values, places = node.builder.apply_all(
+            "TopK", 2, node.x.cast(np.int64), node.tensor(1), **node.attributes
+        )
+        return [values.cast(node.x.dtype), places]
     if node["sorted"]:
         return None
     return node.builder.apply_all("TopK", 2, *node.tensors, **{**node.attributes, "sorted": 1})

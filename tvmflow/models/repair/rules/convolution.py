@@ -1,13 +1,16 @@
 """Convolutions and their transposes."""
 
 import math
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
+from tvmflow.models.limits import check_tensor_size
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
 from tvmflow.models.repair.rules.window import Window, declared_window, halves, padded_window
-from tvmflow.models.repair.tensor import Refusal, Tensor
+from tvmflow.models.repair.tensor import Refusal, Tensor, concat
 
 
 @rule("Conv", note=None)
@@ -45,40 +48,80 @@ def transposed_convolution(node: Node) -> Rewritten:
     return result if bias is None else result + bias.along(1, x.rank)
 
 
+class _Phases(NamedTuple):
+    """Along one axis: the remainders by the stride whose outputs read the same inputs."""
+
+    remainders: list[int]
+    back: tuple[int, ...]
+    """How many steps before its own place each of those inputs lies, the furthest first."""
+
+
+def _phases(window: Window, axis: int) -> list[_Phases]:
+    stride = int(window.strides[axis])
+    offsets = np.arange(window.kernel[axis])[::-1] * window.dilations[axis]
+    alike = defaultdict(list)
+    for remainder in range(stride):
+        alike[tuple((offsets[offsets % stride == remainder] // stride).tolist())].append(remainder)
+    return [_Phases(remainders, back) for back, remainders in alike.items()]
+
+
 def _by_phase(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
     """The whole transposed convolution, before any padding is cut off.
 
-    The outputs whose places leave the same remainder by the stride use the same taps. So one convolution,
-    with a set of channels for each remainder, computes them all without multiplying inserted zeros.
+    The outputs whose places leave the same remainder by the stride use the same taps. So a convolution with
+    a set of channels for each remainder computes them. No tap is filled up with a zero, which would hand an
+    infinity to outputs that don't read it.
     """
     rank, strides = x.rank - 2, window.strides.tolist()
-    taps = (-(-window.reach // window.strides)).tolist()
-    weight = weight.pad([0] * rank, [1] * rank)
-    for axis in range(rank):
-        offsets = np.arange(taps[axis])[::-1] * strides[axis] + np.arange(strides[axis])[:, None]
-        tap, between = np.divmod(offsets.ravel(), window.dilations[axis])
-        weight = weight.take(2 + axis, np.where((between == 0) & (tap < window.kernel[axis]), tap, -1))
+
+    def joined(chosen: list[_Phases]) -> Tensor:
+        if (axis := len(chosen)) == rank:
+            return _convolved(x, weight, window, groups, chosen)
+        phases = _phases(window, axis)
+        parts = concat([joined([*chosen, each]) for each in phases], 2 + axis)
+        order = np.argsort([remainder for each in phases for remainder in each.remainders])
+        return parts if np.array_equal(order, np.arange(len(order))) else parts.take(2 + axis, order)
+
+    whole = joined([])
+    interleaved = whole.transpose(0, 1, *(at for axis in range(rank) for at in (2 + rank + axis, 2 + axis)))
+    sizes = zip(whole.shape[2 + rank :], strides, strict=True)
+    return interleaved.reshape(*whole.shape[:2], *(size * stride for size, stride in sizes))
+
+
+def _convolved(x: Tensor, weight: Tensor, window: Window, groups: int, phases: list[_Phases]) -> Tensor:
+    """The result's axes are image, channel, a remainder for each spatial axis, and a place for each."""
     inputs, outputs = weight.shape[0] // groups, weight.shape[1]
+    furthest, counts = (window.reach - 1) // window.strides, [len(each.remainders) for each in phases]
+    shape = (x.shape[0], groups * outputs, *counts, *(window.size + furthest).tolist())
+    taps = [len(each.back) for each in phases]
+    if not all(taps):
+        return x.like(0).expand(shape)
+    for axis, each in enumerate(phases):
+        offsets = np.array(each.back) * window.strides[axis] + np.array(each.remainders)[:, None]
+        weight = weight.take(2 + axis, offsets.ravel() // window.dilations[axis])
     weight = weight.reshape(
-        groups, inputs, outputs, *(n for pair in zip(strides, taps, strict=True) for n in pair)
+        groups, inputs, outputs, *(n for pair in zip(counts, taps, strict=True) for n in pair)
     )
     weight = weight.transpose(0, 2, *range(3, weight.rank, 2), 1, *range(4, weight.rank, 2))
-    phases = x.op("Conv", weight.reshape(-1, inputs, *taps), group=groups, pads=[tap - 1 for tap in taps] * 2)
-
-    batch, _, *size = phases.shape
-    interleaved = phases.reshape(batch, groups * outputs, *strides, *size).transpose(
-        0, 1, *(place for axis in range(rank) for place in (2 + rank + axis, 2 + axis))
+    gaps = [each.back[0] - each.back[1] if each.back[1:] else 1 for each in phases]
+    pads = [*(each.back[0] for each in phases), *(furthest - [each.back[-1] for each in phases]).tolist()]
+    return x.op("Conv", weight.reshape(-1, inputs, *taps), group=groups, pads=pads, dilations=gaps).reshape(
+        *shape
     )
-    return interleaved.reshape(batch, groups * outputs, *(n * s for n, s in zip(size, strides, strict=True)))
 
 
 @rule("Col2Im", note=LACKING)
 def fold_columns(node: Node) -> Rewritten:
-    """A transposed convolution in which each channel of a block goes to one tap."""
+    """For each place in a block, each pixel takes the one column that lies on it, or else a zero."""
     image, block = tuple(node.ints(1)), tuple(node.ints(2))
-    window, taps = declared_window(node, image, block), math.prod(block)
-    columns = node.x.reshape(-1, taps, *window.steps.tolist())
-    spare = (window.size + window.before + window.after - window.reach) % window.strides
-    one_hot = columns.like(np.eye(taps).reshape(taps, 1, *block))
-    folded = columns.op("ConvTranspose", one_hot, output_padding=spare.tolist(), **window.attributes)
-    return folded.reshape(node.x.shape[0], -1, *image)
+    window, taps, count = declared_window(node, image, block), math.prod(block), node.x.shape[2]
+    check_tensor_size("Col2Im", [taps, *image])
+    sources = np.full((taps, *image), taps * count)
+    for tap, within in enumerate(np.ndindex(block)):
+        places = np.stack(
+            np.meshgrid(*(window.places(a)[:, at] for a, at in enumerate(within)), indexing="ij"), -1
+        )
+        inside = np.all((places >= 0) & (places < image), axis=-1)
+        sources[tap][tuple(places[inside].T)] = tap * count + np.flatnonzero(inside)
+    columns = node.x.reshape(node.x.shape[0], -1, taps * count).pad([0], [1])
+    return columns.take(2, sources).reduce("Sum", [2], keep=False)

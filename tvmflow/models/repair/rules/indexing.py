@@ -73,13 +73,13 @@ def _scatter(rows: Tensor, places: Tensor, updates: Tensor, reduction: str) -> T
             rows.like(1).expand([rows.shape[0], 1]), places, rows.like(1).expand(places.shape), "add"
         )
         return (total - total.op("Mod", counts) if rows.is_integer else total) / counts
-    return rows.op("ScatterND", places.reshape(places.size, 1), updates, reduction=reduction, in_range=True)
+    return rows.op("ScatterND", places.reshape(places.size, 1), updates, reduction=reduction, _in_range=True)
 
 
 @rule("ScatterND", note=None)
 def scatter_rows(node: Node) -> Rewritten:
     x, indices, updates = node.tensors
-    if node.attributes.pop("in_range", False):
+    if node["_in_range"]:
         return None
     if not updates.size:
         return x

@@ -86,6 +86,17 @@ def spelled_out_log_softmax(node: Node) -> Rewritten:
     return None
 
 
+@rule("MeanVarianceNormalization")
+def standardised(node: Node) -> Rewritten:
+    """ONNX's own definition takes the squared mean from the mean square, which cancel.
+
+    Like ONNX Runtime, this adds nothing to the deviation, so equal values give NaN.
+    """
+    axes = [node.x.axis(axis) for axis in node["axes"]]
+    centred = node.x - node.x.reduce("Mean", axes)
+    return centred / (centred * centred).reduce("Mean", axes).op("Sqrt")
+
+
 @rule("LpNormalization", note=LACKING)
 def unit_norm(node: Node) -> Rewritten:
     x, axes = node.x, [node["axis"]]

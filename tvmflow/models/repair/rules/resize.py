@@ -3,6 +3,8 @@
 TVM's own derives its scale from the output's size, and so is wrong whenever size times scale isn't whole.
 """
 
+import functools
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,15 @@ from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.tensor import Refusal, Tensor
 
 REPEATING = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+LINEAR_AXES: dict[int, list[tuple[int, ...]]] = {
+    2: [(0, 1)],
+    3: [(0, 1, 2)],
+    4: [(2, 3), (1, 2)],
+    5: [(2, 3, 4)],
+}
+"""By rank: those that ONNX Runtime can interpolate along."""
+FIXED_POINT = 1024
+"""ONNX Runtime keeps places in such fractions of a pixel, for bytes with their channels last."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +54,15 @@ def resize(node: Node) -> Rewritten:
             return None
         return x.op("Resize", None, scales, **REPEATING)
 
+    is_linear = node["mode"] == "linear" and not node["antialias"]
+    whole = _linear_in_integers(node, axes) if is_linear and x.is_integer and axes else None
     if node["mode"] != "nearest" and x.is_integer:
-        x = x.cast(np.float32)
+        x = whole or x.cast(np.float32)
     outside = np.zeros([1] * x.rank, bool)
     for axis in sorted(axes, key=lambda axis: axis.scale):  # Shrinking first leaves less to do.
         if node["mode"] == "nearest":
             x = x.take(axis.index, _nearest(node, axis))
-        else:
+        elif whole is None:
             x = _interpolated(x, node, axis)
         if node["coordinate_transformation_mode"] == "tf_crop_and_resize":
             places = _places(node, axis).reshape(-1, *[1] * (x.rank - axis.index - 1))
@@ -143,12 +156,44 @@ def _interpolated(x: Tensor, node: Node, axis: _Axis) -> Tensor:
     totals = weights.sum(axis=1, keepdims=True)
     weights = weights / np.where(totals, totals, 1)
 
-    terms = [
-        x.take(axis.index, tap.clip(0, axis.size - 1)) * x.like(weight).along(axis.index, x.rank)
-        for tap, weight in zip(taps.T, weights.T, strict=True)
-        if weight.any()
-    ]
+    terms = []
+    for tap, column in zip(taps.T, weights.T, strict=True):
+        weight = x.like(column).along(axis.index, x.rank)
+        if column.any():
+            term = x.take(axis.index, tap.clip(0, axis.size - 1)) * weight
+            terms.append(term if column.all() else term.where(weight.values != 0, 0))  # It may be infinite.
     return sum(terms[1:], terms[0])
+
+
+def _linear_in_integers(node: Node, axes: list[_Axis]) -> Tensor | None:
+    """ONNX Runtime rounds towards zero. That makes every rounding before it count, so they are its own."""
+    x, changed = node.x, {axis.index: axis for axis in axes}
+    choices = LINEAR_AXES.get(x.rank, [])
+    if not (spatial := next((each for each in choices if changed.keys() <= set(each)), None)):
+        return None
+    in_fixed_point = spatial == (1, 2) and x.dtype.itemsize == 1
+    sides = []
+    for index in spatial:
+        axis = changed.get(index) or _Axis(index, x.shape[index], x.shape[index], 1, (0, 1))
+        places = (_places(node, axis) if index in changed else np.arange(axis.size)).astype(np.float32)
+        places = places.clip(0, axis.size - 1).reshape(-1, *[1] * (x.rank - index - 1))
+        low, high = np.floor(places), np.minimum(np.floor(places) + 1, axis.size - 1)
+        if in_fixed_point:
+            places = (np.floor(places * FIXED_POINT) / FIXED_POINT).astype(np.float32)
+        shares = (
+            np.where(low == high, 0.5, np.abs(places - other)).astype(np.float32) for other in (high, low)
+        )
+        sides.append([(index, *pair) for pair in zip((low, high), shares, strict=True)])
+    terms: list[Tensor] = []
+    for corner in itertools.product(*sides):
+        term = x
+        for index, tap, _ in corner:
+            term = term.take(index, tap.ravel().astype(np.int64))
+        weight = functools.reduce(np.multiply, (share for *_, share in reversed(corner)))
+        # By way of float64, which keeps the product out of a fused multiply-add.
+        term = term.cast(np.float32).cast(np.float64) * weight.astype(np.float64)
+        terms.append(term if in_fixed_point else term.cast(np.float32))
+    return sum(terms[1:], terms[0]).cast(x.dtype)
 
 
 def _cubic(distance: Array, a: float) -> Array:

@@ -1,7 +1,9 @@
 """Operators that sample an image at places that are known only at run time."""
 
+import functools
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +12,24 @@ from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
 from tvmflow.models.repair.rules.window import declared_window
 from tvmflow.models.repair.tensor import Refusal, Tensor
 
-Taps = list[tuple[Tensor, Tensor]]
-"""Along one axis: the whole-numbered places that a sample draws on, each with its weight."""
+
+class Tap(NamedTuple):
+    """A whole-numbered place that a sample draws on, along one axis."""
+
+    place: Tensor
+    weight: Tensor
+    inside: Tensor | None = None
+    """Where this is false it gives 0. A weight of 0 wouldn't do: the pixel may be infinite."""
+
+
+Taps = list[Tap]
 
 CUBIC_SLOPE = -0.75
 
 
 def _linear_taps(place: Tensor) -> Taps:
     low = place.op("Floor")
-    return [(low, low + 1 - place), (low + 1, place - low)]
+    return [Tap(low, low + 1 - place), Tap(low + 1, place - low)]
 
 
 def _cubic_taps(place: Tensor) -> Taps:
@@ -27,12 +38,12 @@ def _cubic_taps(place: Tensor) -> Taps:
     for offset in (-1, 0, 1, 2):
         d = (place - low - offset).op("Abs")
         weight = (d * (a + 2) - (a + 3)) * d * d + 1 if offset in (0, 1) else (((d - 5) * d + 8) * d - 4) * a
-        taps.append((low + offset, weight))
+        taps.append(Tap(low + offset, weight))
     return taps
 
 
 def _zero_outside(taps: Taps, extent: int) -> Taps:
-    return [(place, weight.where((place > -1) & (place < extent), 0)) for place, weight in taps]
+    return [tap._replace(inside=(tap.place > -1) & (tap.place < extent)) for tap in taps]
 
 
 def _terms(images: Tensor, which: Tensor, taps: list[Taps]) -> list[Tensor]:
@@ -40,12 +51,14 @@ def _terms(images: Tensor, which: Tensor, taps: list[Taps]) -> list[Tensor]:
     pixels = images.transpose(0, *range(2, images.rank), 1).reshape(-1, images.shape[1])
     terms = []
     for corner in itertools.product(*taps):
-        row, weight = which, None
-        for (place, share), extent in zip(corner, images.shape[2:], strict=True):
-            row = row * extent + place.clip(0, extent - 1).cast(np.int64)
-            weight = share if weight is None else weight * share
-        assert weight is not None
-        terms.append(pixels.take(0, row) * weight.unsqueeze(-1))
+        row = which
+        for tap, extent in zip(corner, images.shape[2:], strict=True):
+            row = row * extent + tap.place.clip(0, extent - 1).cast(np.int64)
+        weight = functools.reduce(Tensor.__mul__, (tap.weight for tap in corner))
+        term = pixels.take(0, row) * weight.unsqueeze(-1)
+        if inside := [tap.inside for tap in corner if tap.inside is not None]:
+            term = term.where(functools.reduce(Tensor.__and__, inside).unsqueeze(-1), 0)
+        terms.append(term)
     return terms
 
 
@@ -80,11 +93,11 @@ def _grid_taps(node: Node, relative: Tensor, extent: int) -> Taps:
     else:
         place, edges = ((relative + 1) * extent - 1) / 2, (-0.5, extent - 0.5)
     if node["mode"] == "nearest":
-        taps = [(place.op("Round"), place.like(1).expand(place.shape))]
+        taps = [Tap(place.op("Round"), place.like(1).expand(place.shape))]
     else:
         taps = _cubic_taps(place) if node["mode"] == "cubic" else _linear_taps(place)
     if node["padding_mode"] == "reflection":
-        return [(_reflected(tap, *edges).op("Round"), weight) for tap, weight in taps]
+        return [Tap(_reflected(tap.place, *edges).op("Round"), tap.weight) for tap in taps]
     return _zero_outside(taps, extent) if node["padding_mode"] == "zeros" else taps
 
 
@@ -110,10 +123,8 @@ def roi_align(node: Node) -> Rewritten:
         length = end - start if shifted else (end - start).op("Max", start.like(1))
         shares = start.like((np.arange(bins * samples) + 0.5) / (bins * samples)).along(1 + axis, 3)
         place, extent = start.along(0, 3) + length.along(0, 3) * shares, images.shape[2 + axis]
-        beyond = (place < -1) | (place > extent)
-        taps.append(
-            [(tap, weight.replace(beyond, 0)) for tap, weight in _linear_taps(place.clip(0, extent - 1))]
-        )
+        inside = ((place < -1) | (place > extent)).op("Not")
+        taps.append([tap._replace(inside=inside) for tap in _linear_taps(place.clip(0, extent - 1))])
     terms = _terms(images, which.along(0, 3), taps)
     values = _total(terms) if node["mode"] == "avg" else terms[0].op("Max", *terms[1:])
     binned = values.reshape(boxes.shape[0], node["output_height"], samples, node["output_width"], samples, -1)

@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tvmflow.native.expressions import is_branch, nodes_in
+from tvmflow.native.graph.legalise.scalars import hidden
 
 Expr: TypeAlias = tirx.Expr
 Bind = Callable[[Expr], Expr]
@@ -40,7 +41,8 @@ def vectorisable(expr: Expr) -> Expr:
 class _Scope:
     """Names intermediate values, since TVM's passes walk a shared expression once for each use.
 
-    The names form one flat chain: TVM's analyzer fails on a `Let` inside the value of another.
+    The names form one flat chain: TVM's analyzer fails on a `Let` inside the value of another. It also
+    fails on a name whose bounds it can work out, so no value may have any.
     """
 
     def __init__(self) -> None:
@@ -62,7 +64,8 @@ class _Scope:
             name = {2: "square", 3: "cube"}.get(call.args[1].value, name)
         if name not in _FUNCTIONS or str(call.ty.dtype) != "float32" or _has_let(call):
             return call
-        return _FUNCTIONS[name](self._bind(call.args[0]), self._bind)
+        x = call.args[0]
+        return _FUNCTIONS[name](self._bind(hidden(x) if nodes_in(x, tirx.Cast) else x), self._bind)
 
     def _bind(self, value: Expr) -> Expr:
         self._bindings.append((tirx.Var("t", value.ty), value))
@@ -76,11 +79,11 @@ def _has_let(expr: Expr) -> bool:
 def _exp(x: Expr, bind: Bind) -> Expr:
     """Write exp(x) as exp(rest) * 2**exponent, with the rest near zero."""
     bounded = bind(_at_most(89, x))
-    exponent = bind(tirx.reinterpret("int32", bounded * _float(_LOG2_E) + _float(_ROUNDER)) - _ROUNDER_BITS)
+    exponent = bind(tirx.reinterpret("int32", bounded * _float(_LOG2_E) + _float(_ROUNDER))) - _ROUNDER_BITS
     whole = exponent.astype("float32")
     rest = bind(whole * _float(_LN2_HIGH - math.log(2)) + (whole * _float(-_LN2_HIGH) + bounded))
     # Two factors, so that the result overflows just where the true one does.
-    half = bind(exponent >> 1)
+    half = exponent >> 1
     result = _polynomial(rest, _EXP_SERIES) * _two_to(half + 127) * _two_to(exponent - half + 127)
     return tirx.Select(x < _float(-87.3), _float(0), result)
 

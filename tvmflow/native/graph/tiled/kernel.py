@@ -21,6 +21,14 @@ from tvmflow.native.vectors import VectorUnit
 Formula = Callable[[Sequence[tirx.Expr]], tirx.Expr]
 
 
+def reducer(combine: Callable[[tirx.Expr, tirx.Expr], tirx.Expr], start: float) -> Callable[..., tirx.Expr]:
+    """Return something like `te.sum`. `combine` gets the result so far, and the next value."""
+    made: Callable[..., tirx.Expr] = te.comm_reducer(
+        lambda a, b: combine(a, b), lambda dtype: tirx.const(start, dtype)
+    )
+    return made
+
+
 @dataclass(frozen=True)
 class Context:
     """What all kernels of one lowering share."""
@@ -43,6 +51,8 @@ class Core:
     filled_lanes: float | None = None
     is_matrix: bool = False
     """The kernel writes the storage as a matrix, and `element` takes a row and a column."""
+    rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc] | None = None
+    """Adds to the finished kernel what its stages can't say."""
 
 
 class Kernel:
@@ -70,9 +80,9 @@ class Kernel:
         tensor, storage = self._leaves[node]
         return tensor(*map(index, storage.arrange(position)))
 
-    def weights(self, shape: Sequence[int], values: Callable[[], Array]) -> te.Tensor:
+    def weights(self, shape: Sequence[int], values: Callable[[], Array], name: str = "weights") -> te.Tensor:
         """Add a constant that the caller lays out itself."""
-        return self._parameter(shape, "float32", "weights", values)
+        return self._parameter(shape, "float32", name, values)
 
     def pack(
         self, node: Node, shape: Sequence[int], origin: Callable[[Sequence[Any]], Sequence[Any]]
@@ -126,7 +136,8 @@ class Kernel:
             return self.evaluate(result, position) if is_own else self.read(result, position)
 
         output = self.stage("output", storage.as_matrix if is_matrix else storage.shape, element)
-        return te.create_prim_func([*self._parameters, output], "int64").without_attr("global_symbol")
+        function = te.create_prim_func([*self._parameters, output], "int64").without_attr("global_symbol")
+        return anchor[1].rewrite(function) if anchor and anchor[1].rewrite else function
 
     def evaluate(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
         assert isinstance(node, Map)

@@ -12,6 +12,7 @@ from tvm import relax, s_tir, tirx
 from tvmflow.native.expressions import analyzer_over, is_branch, loads_in
 from tvmflow.native.graph.constants import array_of, fold_constants
 from tvmflow.native.graph.importer import onnx_node
+from tvmflow.native.graph.legalise import legalise_ops
 from tvmflow.native.graph.tiled.anchors import ANCHORS, supports
 from tvmflow.native.graph.tiled.fusion import MAX_FORMULA
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
@@ -108,7 +109,7 @@ class _Parser:
         module = builder.get()
         key = tvm_ffi.StructuralKey(module)
         if key not in self._legalised:
-            self._legalised[key] = relax.transform.LegalizeOps()(module)
+            self._legalised[key] = legalise_ops()(module)
         return self._legalised[key], operands
 
     def _kernel(

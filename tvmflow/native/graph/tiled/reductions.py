@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from tvm import te, tirx
 
+from tvmflow.native.graph.legalise.scalars import greater_of, lesser_of
 from tvmflow.native.graph.tiled.contiguity import contiguous_axis
-from tvmflow.native.graph.tiled.kernel import Core, Formula, Kernel
+from tvmflow.native.graph.tiled.kernel import Core, Formula, Kernel, reducer
 from tvmflow.native.graph.tiled.nodes import Anchor, Node
 from tvmflow.native.graph.tiled.storage import Storage
 
@@ -19,12 +20,10 @@ class _Fold:
 
 
 _SUM = _Fold(te.sum, 0.0)
-_MAX = _Fold(
-    te.comm_reducer(lambda a, b: tirx.Max(a, b), lambda dtype: tirx.const(-math.inf, dtype)), -math.inf
-)
-_MIN = _Fold(
-    te.comm_reducer(lambda a, b: tirx.Min(a, b), lambda dtype: tirx.const(math.inf, dtype)), math.inf
-)
+_MAX = _Fold(reducer(greater_of, -math.inf), -math.inf)
+_MIN = _Fold(reducer(lesser_of, math.inf), math.inf)
+_PEAK = _Fold(reducer(tirx.Max, -math.inf), -math.inf)
+"""It may lose a NaN, which softmax finds again in its sum."""
 
 
 class _Rows:
@@ -88,7 +87,7 @@ class _Rows:
 
 def softmax(kernel: Kernel, anchor: Anchor) -> Core:
     rows = _Rows(kernel, anchor.inputs[0], [anchor.attributes["axis"]])
-    largest = rows.fold("largest", _MAX, rows.input)
+    largest = rows.fold("largest", _PEAK, rows.input)
     weight = rows.stage("weight", lambda place: tirx.exp(rows.input(place) - largest(place)))
     share = rows.fold("total", _SUM, weight, lambda total: 1 / total)
     return Core(rows.storage, lambda place: weight(place) * share(place), 5 * anchor.size)

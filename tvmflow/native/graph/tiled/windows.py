@@ -8,12 +8,14 @@ import numpy as np
 from tvm import te, tirx
 
 from tvmflow.native.expressions import Index
+from tvmflow.native.graph.legalise.scalars import greater_of
 from tvmflow.native.graph.tiled.contiguity import contiguous_axis
-from tvmflow.native.graph.tiled.kernel import Core, Formula, Kernel
+from tvmflow.native.graph.tiled.kernel import Core, Formula, Kernel, reducer
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Node
 from tvmflow.native.graph.tiled.storage import Storage, with_spare_rows
 
 CHANNEL = 1
+_GREATEST = reducer(greater_of, float(np.finfo("float32").min))
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def pool(kernel: Kernel, anchor: Anchor) -> Core:
     def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
         image, channel, *pixel = storage.logical(place)
         value = source([image, channel, *window.place(pixel, [tap.var for tap in taps])])
-        return (te.max if is_max else te.sum)(value, axis=taps)
+        return (_GREATEST if is_max else te.sum)(value, axis=taps)
 
     core = kernel.inner_stage("core", shape, element)
     flop = anchor.size * math.prod(window.size)

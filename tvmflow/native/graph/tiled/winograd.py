@@ -11,6 +11,7 @@ from tvm import te, tirx
 from tvmflow.native.graph.constants import Array
 from tvmflow.native.graph.tiled.kernel import Context, Core, Kernel
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant
+from tvmflow.native.graph.tiled.outliers import NAME, TAPS, Mending
 from tvmflow.native.graph.tiled.storage import Storage, with_spare_rows
 from tvmflow.native.graph.tiled.toom_cook import Scheme, scheme
 from tvmflow.native.graph.tiled.windows import CHANNEL, Window, padded_input
@@ -98,17 +99,25 @@ def winograd(tile: int, kernel: Kernel, anchor: Anchor) -> Core:
         (tile, points, outputs),
         lambda n, y, x, i, b, o: _row_of(way.result, i, lambda a: core(n, y, x, a, b, o), _by_size),
     )
-    result = stage(
-        "result",
-        (tile, tile, outputs),
-        lambda n, y, x, i, j, o: _row_of(way.result, j, lambda b: result_half(n, y, x, i, b, o), _by_size),
-    )
 
-    def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
+    def stand_in(place: Sequence[tirx.Expr]) -> tirx.Expr:
         n, y, x, o = place
-        return result(n, y // tile, x // tile, y % tile, x % tile, o)
+        return result_half(n, y // tile, x // tile, y % tile, x % tile, o)
 
-    return Core(storage, element, 2 * anchor.size * 9 * inputs)
+    def transform(j: int, point: Callable[[int], tirx.Expr]) -> tirx.Expr:
+        return _combine(way.result[j], point, _by_size)
+
+    result = kernel.inner_stage(NAME, (batch, down * tile, across * tile, outputs), stand_in)
+    mending = Mending(transform, window.strides[0], lanes, (height, width))
+    kernel.weights(
+        (outputs // lanes, 9, inputs, lanes), lambda: _packed(weights.values, outputs, lanes), TAPS
+    )
+    return Core(storage, lambda place: result(*place), 2 * anchor.size * 9 * inputs, rewrite=mending.apply)
+
+
+def _packed(weights: Array, outputs: int, lanes: int) -> Array:
+    padded = np.pad(weights, [(0, outputs - len(weights)), (0, 0), (0, 0), (0, 0)], mode="edge")
+    return np.ascontiguousarray(padded.reshape(outputs // lanes, lanes, -1, 9).transpose(0, 3, 2, 1))
 
 
 def _transform(weights: Array, way: Scheme, outputs: int, lanes: int) -> Array:

@@ -1,0 +1,138 @@
+"""Arithmetic on one value that is right for every value.
+
+TVM's simplifier and LLVM reason about data as they do about indices: no sum overflows, no divisor is zero,
+and nothing is NaN. These formulas leave them no room for that.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tvm import tirx
+from tvm.target import Target
+
+Expr: TypeAlias = tirx.Expr
+Binary = Callable[[Expr, Expr], Expr]
+
+
+def dtype_of(x: Expr) -> str:
+    return str(x.ty.dtype)
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_integer(dtype: str) -> bool:
+    return "int" in dtype
+
+
+def bits_of(dtype: str) -> int:
+    return int(dtype.lstrip("buintfloa"))
+
+
+def is_nan(x: Expr) -> Expr:
+    return tirx.isnan(x if dtype_of(x) == "float64" else x.astype("float32"))
+
+
+def truncated(x: Expr, dtype: str) -> Expr:
+    """An integer's low bits, of which the simplifier knows no more than their type.
+
+    It can't see through an XOR. And the cast is unsigned, since TVM widens a signed one inside an index.
+    """
+    unsigned = f"uint{bits_of(dtype)}"
+    return tirx.reinterpret(dtype, tirx.BitwiseXor(tirx.Cast(unsigned, x), tirx.const(0, unsigned)))
+
+
+def wrapping(operation: Binary, a: Expr, b: Expr) -> Expr:
+    """LLVM is told that integers never overflow, so they are given room. It narrows them again by itself."""
+    dtype = dtype_of(a)
+    unsigned, wide = (f"uint{bits_of(dtype) * times}" for times in (1, 1 if _on_gpu() else 2))
+    return truncated(operation(*(truncated(x, unsigned).astype(wide) for x in (a, b))), dtype)
+
+
+def difference(a: Expr, b: Expr) -> Expr:
+    """By the complement, since an unsigned result mustn't fall below zero either."""
+    return wrapping(lambda x, y: x + y + _like(x, 1), a, tirx.BitwiseNot(b))
+
+
+def negative(x: Expr) -> Expr:
+    return difference(_like(x, 0), x)
+
+
+def absolute(x: Expr) -> Expr:
+    return x if dtype_of(x).startswith("u") else tirx.Select(x < _like(x, 0), negative(x), x)
+
+
+def quotient(divide: Binary, a: Expr, b: Expr) -> Expr:
+    """A divisor of 0 gives `a`, though an ONNX model raises an error. One of -1 may overflow, and wraps."""
+    result = divide(a, _harmless(b))
+    if dtype_of(b).startswith("u") or (isinstance(b, tirx.IntImm) and b.value != -1):
+        return result
+    return wrapping(tirx.Mul, result, tirx.Select(tirx.EQ(b, _like(b, -1)), _like(b, -1), _like(b, 1)))
+
+
+def remainder(divide: Binary, a: Expr, b: Expr) -> Expr:
+    return divide(a, _harmless(b))
+
+
+def _harmless(divisor: Expr) -> Expr:
+    """Return 1 in place of the divisors on which a CPU traps."""
+    if isinstance(divisor, tirx.IntImm):
+        return _like(divisor, 1) if divisor.value in (0, -1) else divisor
+    traps = tirx.EQ(divisor, _like(divisor, 0))
+    if not dtype_of(divisor).startswith("u"):
+        traps = tirx.Or(traps, tirx.EQ(divisor, _like(divisor, -1)))
+    return tirx.Select(traps, _like(divisor, 1), divisor)
+
+
+def hidden(x: Expr) -> Expr:
+    """The same float, of which the simplifier knows nothing."""
+    return tirx.reinterpret(dtype_of(x), tirx.reinterpret(f"uint{bits_of(dtype_of(x))}", x))
+
+
+def compared(comparison: Binary, a: Expr, b: Expr) -> Expr:
+    """Of floats. Both are hidden, or `x == x` would be true, and `not a < b` would be `a >= b`."""
+    a = a if isinstance(a, tirx.FloatImm) else hidden(a)
+    return tirx.NE(truncated(comparison(a, b), "uint32"), tirx.const(0, "uint32"))
+
+
+def greater_of(a: Expr, b: Expr) -> Expr:
+    return _extreme(tirx.Max, tirx.GT, a, b)
+
+
+def lesser_of(a: Expr, b: Expr) -> Expr:
+    return _extreme(tirx.Min, tirx.LT, a, b)
+
+
+def _extreme(pick: Binary, beats: Binary, a: Expr, b: Expr) -> Expr:
+    """NaN if either is. On a CPU, `pick` gives its second operand then, so a constant bound costs nothing."""
+    a, b = (b, a) if isinstance(a, tirx.FloatImm) else (a, b)
+    picked = tirx.Select(beats(b, a), b, a) if _on_gpu() else pick(b, a)
+    return (
+        picked if isinstance(b, tirx.FloatImm) and b.value == b.value else tirx.Select(is_nan(b), b, picked)
+    )
+
+
+def sign(x: Expr) -> Expr:
+    return tirx.Select(x > _like(x, 0), _like(x, 1), tirx.Select(x < _like(x, 0), _like(x, -1), x))
+
+
+def converted(x: Expr, dtype: str) -> Expr:
+    """To a boolean or an integer. A float that is too large for a narrow type wraps round, as in C."""
+    if dtype == "bool":
+        return tirx.Not(compared(tirx.EQ, x, _like(x, 0)))
+    if is_float(dtype_of(x)):
+        real = x if dtype_of(x) == "float64" else x.astype("float32")
+        x = tirx.Cast("int32" if bits_of(dtype) < 32 or dtype == "int32" else "int64", real)
+        if dtype == "uint64":
+            x = tirx.Select(real < _like(real, 2.0**63), truncated(x, dtype), tirx.Cast(dtype, real))
+    return truncated(x, dtype)
+
+
+def _like(x: Expr, value: float) -> Expr:
+    return tirx.const(value, dtype_of(x))
+
+
+def _on_gpu() -> bool:
+    target = Target.current(allow_none=True)
+    return target is not None and target.kind.name != "llvm"
