@@ -72,8 +72,9 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def spread(quartiles):
-    return "{1:.2f} ({0:.2f} to {2:.2f})".format(*quartiles)
+def spread(quartiles, digits=2):
+    low, middle, high = (f"{value:.{digits}f}" for value in quartiles)
+    return f"{middle} ({low} to {high})"
 
 
 def benchmark(model, options, folder):

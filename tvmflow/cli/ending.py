@@ -10,7 +10,12 @@ MOST_FAILURES = 5
 
 def ending_lines(state: RunState) -> list[str]:
     summary = summarise(state)
-    lines = ["", verdict.headline(state), verdict.work_done(state)]
+    lines = [
+        "",
+        verdict.headline(state),
+        *filter(None, [verdict.inputs_tried(state)]),
+        verdict.work_done(state),
+    ]
     for failure in summary.failures[:MOST_FAILURES]:
         remedy = f" Tried: {failure.remedy}" if failure.remedy else ""
         lines.append(f"  {failure.task} ({failure.outcome}): {failure.cause}{remedy}")

@@ -112,6 +112,8 @@ def verify(
     result = verify(address, measure, data)
     verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
     lines = [f"{result.model_uri} {verb} with {REFERENCE_NAMES[result.reference]}."]
+    if result.checked_on:
+        lines.append(f"Inputs tried: {', '.join(result.checked_on)}.")
     if result.latency_ms:
         lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
     if result.reference_latency_ms:

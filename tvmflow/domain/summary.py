@@ -42,6 +42,8 @@ class Summary(Frozen):
     run_id: str
     model_uri: str | None
     verified: bool
+    checked_on: tuple[str, ...] = ()
+    """The kinds of input that the check judged."""
     weights: str | None
     latency_ms: float | None
     reference_latency_ms: float | None

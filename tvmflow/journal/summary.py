@@ -16,6 +16,7 @@ def summarise(state: RunState) -> Summary:
         run_id=state.start.run_id if state.start else "",
         model_uri=state.registration.model_uri if state.registration else None,
         verified=bool(state.verification and state.verification.verifies),
+        checked_on=state.verification.tried if state.verification else (),
         weights=state.start.model.weights if state.start else None,
         latency_ms=milliseconds(timing.seconds if timing else None),
         reference_latency_ms=milliseconds(timing.reference_seconds if timing else None),

@@ -35,6 +35,7 @@ def run_page(history: History) -> str:
         headline=verdict.headline(state),
         situation=verdict.situation(state),
         seeded=SEEDED_NOTICE if state.start and state.start.model.weights == "seeded" else None,
+        inputs_tried=verdict.inputs_tried(state),
         work_done=verdict.work_done(state),
         load_line=verdict.load_line(state),
         reference=verdict.reference_name(state),

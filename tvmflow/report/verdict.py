@@ -36,6 +36,10 @@ def headline(state: RunState) -> str:
     return f"{speed}. Its outputs differ from those of {reference_name(state)}."
 
 
+def inputs_tried(state: RunState) -> str | None:
+    return state.verification.inputs_tried if state.verification else None
+
+
 def situation(state: RunState) -> str | None:
     """Say why the run isn't simply done, and what continues it."""
     if state.end is None:

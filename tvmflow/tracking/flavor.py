@@ -88,6 +88,16 @@ def read_provenance(folder: Path) -> Provenance:
         raise MachineError(f"The model is damaged: {path} can't be read. Tune its source again.") from error
 
 
+def loader_of(folder: Path) -> Path:
+    """Return the package through which MLflow loads a stored model."""
+    loader = next(folder.glob(f"{CODE}/*/__init__.py"), None)
+    if loader is None:
+        raise MachineError(
+            f"The model is damaged: {folder / CODE} has no loader. Rebuild it with `tvmflow rebuild`."
+        )
+    return loader.parent
+
+
 def manifest_of(provenance: Provenance) -> Manifest:
     built = Compiled(Path(), provenance.library).manifest(provenance.environment)
     state = VERIFIED if provenance.verified else UNVERIFIED

@@ -17,6 +17,9 @@ WEIGHTS = "tvmflow.weights"
 TARGET = "tvmflow.target_name"
 NEEDS = "tvmflow.needs"
 STATE = "tvmflow.state"
+CHECKED_ON = "tvmflow.checked_on"
+NEEDS_REBUILD = "tvmflow.needs_rebuild"
+"""The fault that only today's check finds in a version of the first release."""
 LATENCY = "tvmflow.latency_ms"
 REFERENCE_LATENCY = "tvmflow.reference_latency_ms"
 TIMINGS = {LATENCY, REFERENCE_LATENCY}
@@ -47,6 +50,8 @@ def evidence_tags(provenance: Provenance) -> dict[str, str]:
     if provenance.verification is None:
         return {STATE: UNVERIFIED}
     tags: dict[str, str] = {"tvmflow.reference": provenance.verification.reference}
+    if provenance.verification.tried:
+        tags[CHECKED_ON] = ", ".join(provenance.verification.tried)
     if provenance.environment.device:
         tags["tvmflow.device"] = provenance.environment.device
     if timing := provenance.timing:
@@ -82,7 +87,7 @@ def _evidence(provenance: Provenance) -> str:
         return f"**Failed its check** against {reference}. Don't use it."
     if not provenance.verified:
         return f"**Unverified:** {markdown(' '.join(provenance.verification.caveats))}"
-    sentences = [f"Verified against {reference}."]
+    sentences = [f"Verified against {reference}.", *filter(None, [provenance.verification.inputs_tried])]
     if timing := provenance.timing:
         device = markdown(provenance.environment.device or "its device")
         sentences.append(f"A call takes {milliseconds(1e3 * timing.seconds)} on {device}.")

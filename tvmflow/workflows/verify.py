@@ -9,10 +9,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from tvmflow.config.options import parse_options
 from tvmflow.domain.frozen import Frozen
-from tvmflow.domain.model_jobs import Compiled
+from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model_jobs import CheckModel, Compiled, Given
 from tvmflow.domain.outcome import OutputCheck
 from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
+from tvmflow.execution.executor import Executor
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.summary import milliseconds
@@ -25,7 +27,7 @@ from tvmflow.tracking.store import reaching_store
 from tvmflow.workflows.steps.alias_contest import Contest, withdraw_aliases
 from tvmflow.workflows.steps.devices import with_devices
 from tvmflow.workflows.steps.duel import time_against
-from tvmflow.workflows.steps.evidence import with_evidence
+from tvmflow.workflows.steps.evidence import checked, with_evidence
 from tvmflow.workflows.steps.stored_source import stored_model
 
 
@@ -43,6 +45,8 @@ class Verified(Frozen):
     speedup: float | None
     outputs: tuple[OutputCheck, ...]
     notices: tuple[str, ...]
+    checked_on: tuple[str, ...]
+    needs_rebuild: bool
 
 
 def verify(address: str, measure: str | None = None, data: str | None = None) -> Verified:
@@ -57,7 +61,10 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
         model = stored_model(before, folder, temporary, str(options.get("data", "")))
         pool = LocalExecutor(threads=before.environment.threads, temporary=temporary)
         with with_devices(pool, where, temporary) as executor:
-            after = with_evidence(executor, before, folder / COMPILED, model)
+            after = with_evidence(executor, before, folder / COMPILED, model, flavor.loader_of(folder))
+            compiled = Compiled(folder / COMPILED, after.library)
+            if after.failed and _passes_its_own_check(executor, compiled, model, after):
+                return _outcome(stored, after, [_ask_for_rebuild(stored, after)], needs_rebuild=True)
             notes = _leave_verdict(stored, after, temporary)
             if stored.version or stored.model_id:
                 with reaching_store() as client:
@@ -66,11 +73,33 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
                         notes += withdraw_aliases(client, stored.version)
                     # Only a first proof bids for the alias: checking an old version mustn't undo a promotion.
                     if stored.version and after.verified and stored.version.state != VERIFIED:
-                        compiled = Compiled(folder / COMPILED, after.library)
                         duel = functools.partial(time_against, executor, compiled, model, after.environment)
                         marked = registry.find(client, stored.version.name, stored.version.number)
                         notes.append(Contest(marked, after, duel).settle(client).alias_note or "")
     return _outcome(stored, after, notes)
+
+
+def _passes_its_own_check(
+    executor: Executor, compiled: Compiled, model: ModelFiles | Given, provenance: Provenance
+) -> bool:
+    """The first release checked a model on its samples alone, and not through the loader that it stored."""
+    job = CheckModel(compiled=compiled, model=model, environment=provenance.environment, awkward=False)
+    return compiled.library.format_version == 1 and checked(executor, job).passed
+
+
+def _ask_for_rebuild(stored: Stored, provenance: Provenance) -> str:
+    """It goes on loading, and keeps its aliases, so that no service is left without a model."""
+    assert provenance.verification is not None
+    if stored.version:
+        with reaching_store() as client:
+            registry.set_tags(
+                client, stored.version, {tags.NEEDS_REBUILD: provenance.verification.problems[0]}
+            )
+    cure = f"tvmflow rebuild {guard.quoted(stored.uri)}" if provenance.source else "tvmflow.log_model, again"
+    return (
+        "This model passes the check of the release that stored it, so it still loads and keeps its aliases. "
+        f"A rebuild cures it, and takes those aliases if it is for the same target. Run: {cure}"
+    )
 
 
 def _require_runnable(provenance: Provenance, compiled: Path, address: str, where: str) -> None:
@@ -114,7 +143,9 @@ def _mark(client: MlflowClient, stored: Stored, provenance: Provenance) -> None:
         )
 
 
-def _outcome(stored: Stored, provenance: Provenance, notes: list[str]) -> Verified:
+def _outcome(
+    stored: Stored, provenance: Provenance, notes: list[str], needs_rebuild: bool = False
+) -> Verified:
     verification, timing = provenance.verification, provenance.timing
     assert verification is not None
     return Verified(
@@ -128,4 +159,6 @@ def _outcome(stored: Stored, provenance: Provenance, notes: list[str]) -> Verifi
         speedup=timing.speedup if timing else None,
         outputs=verification.outputs,
         notices=(*verification.problems, *verification.caveats, *notes),
+        checked_on=verification.tried,
+        needs_rebuild=needs_rebuild,
     )

@@ -21,7 +21,7 @@ class ModelError(Exception):
 
 def users_process() -> Apart:
     # glibc then fills new memory with 0xFE, so that an output which nothing wrote is wrong in every run.
-    return Apart(["numpy"], {"MALLOC_PERTURB_": "1"})
+    return Apart(["numpy"], {"GLIBC_TUNABLES": "glibc.malloc.perturb=1:glibc.malloc.tcache_count=0"})
 
 
 def model_in(process: Apart, job: CheckModel) -> Call:

@@ -87,12 +87,12 @@ class Judge:
         settings = itertools.chain([first], itertools.cycle([Setting(shakes=True), later]))
         for seed, setting in enumerate(settings):
             if self._subject.has_probe:
-                yield setting.shakes, self._probed(inputs, setting)
+                yield setting.shakes, self._probed(inputs, setting, seed)
             else:
                 yield setting.shakes, self.expected(_varied(inputs, setting, seed)) or []
 
-    def _probed(self, inputs: Arrays, setting: Setting) -> Outputs:
-        outputs = self._ask("probed", [*inputs.values(), *setting.arrays()], 10 * self._seconds)
+    def _probed(self, inputs: Arrays, setting: Setting, seed: int = 0) -> Outputs:
+        outputs = self._ask("probed", [*inputs.values(), *setting.arrays(seed)], 10 * self._seconds)
         if outputs is None:
             raise Unjudged
         return outputs
@@ -122,7 +122,7 @@ def _count(masks: list[Mask]) -> int:
 
 def _excused(actual: NDArray[Any], expected: NDArray[Any], other: NDArray[Any], is_shaken: bool) -> Mask:
     """An output's shape can depend on its values, so another shape excuses them all."""
-    if actual.shape != expected.shape or other.shape != expected.shape:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype) or other.shape != expected.shape:
         return np.asarray(other.shape != expected.shape)
     if not is_float(expected):
         return np.asarray(other != expected)

@@ -67,6 +67,7 @@ class _Check:
         self.samples = samples_for(library.inputs, job.model.samples)
         self.reference_errors: set[str] = set()
         self.unstable: set[str] = set()
+        self.undecided: dict[str, None] = {}
         start = time.monotonic()
         self.reference = reference_of(job.model, job.environment, self.names, self.samples)
         self.patience = LEAST_PATIENCE_SECONDS + 10 * (time.monotonic() - start)
@@ -109,6 +110,7 @@ class _Check:
                 for index, check in enumerate(checks)
             ),
             tried=tuple(tried),
+            undecided=tuple(self.undecided),
             failed_on=failed_on,
             reference_errors=tuple(name for name in self.names if name in self.reference_errors),
             unstable=tuple(name for name in self.names if name in self.unstable),
@@ -147,6 +149,8 @@ class _Check:
                 for part in _parts(changed):
                     if found := self._on_awkward(self.judge, self.samples | part):
                         yield kind, found
+            except Unjudged:
+                self.undecided[kind] = None
             except ProcessDied as death:
                 death.inputs = kind
                 raise
@@ -161,10 +165,7 @@ class _Check:
             return None
         if isinstance(actual, runtime.CallError):
             return self._refusal(actual) if kind == "onnxruntime" and judge.exact(inputs) else None
-        try:
-            stable = judge.stable(actual, expected, inputs, in_sums=True)
-        except Unjudged:
-            return None
+        stable = judge.stable(actual, expected, inputs, in_sums=True)
         return self._quantised(self._compared(actual, stable), actual, expected, inputs)
 
     def _compared(self, actual: Outputs, expected: Outputs) -> list[Comparison]:

@@ -1,6 +1,6 @@
 """A copy of an ONNX model that shows which of its results no two right implementations need share.
 
-Four more inputs steer it. With `AS_IT_IS` it gives the model's own results, except that a maximum or
+Five more inputs steer it. With `AS_IT_IS` it gives the model's own results, except that a maximum or
 minimum over a NaN is NaN wherever that lies, as in a compiled model.
 """
 
@@ -17,6 +17,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 9
 """The first with all the operators that a probe adds."""
+NOISE = 10_007
+"""How many random numbers a run gets. A prime, so that they don't repeat along any axis."""
 
 
 class Setting(NamedTuple):
@@ -27,15 +29,17 @@ class Setting(NamedTuple):
     in_sums: bool = False
     """It also replaces each term that may overflow its sum, so that the order of the terms counts."""
 
-    def arrays(self) -> list[NDArray[Any]]:
+    def arrays(self, seed: int) -> list[NDArray[Any]]:
         numbers = (np.array(value, np.float32) for value in (self.shakes, self.instead or 0))
-        return [*numbers, np.array(self.instead is not None), np.array(self.in_sums)]
+        noise = np.random.default_rng(seed).uniform(-1, 1, NOISE).astype(np.float32)
+        return [*numbers, np.array(self.instead is not None), np.array(self.in_sums), noise]
 
 
 AS_IT_IS = Setting()
 INPUTS = {
     **dict.fromkeys(("#shakes", "#instead"), TensorProto.FLOAT),
     **dict.fromkeys(("#if_undefined", "#if_huge"), TensorProto.BOOL),
+    "#noise": TensorProto.FLOAT,
 }
 
 
@@ -76,22 +80,23 @@ UNSUMMED = frozenset(
 """These round, but each infinity has one right result. Any other operator is taken to hold a sum."""
 NO_NAN = {
     **dict.fromkeys(("QuantizeLinear", "DynamicQuantizeLinear", *CHOICES), 0),
-    **dict.fromkeys(("GridSample", "RoiAlign", "ScatterND", "ScatterElements"), 1),
-    "DeformConv": 2,
+    # ONNX Runtime reads some pixels that have no weight.
+    **dict.fromkeys(("GridSample", "RoiAlign", "DeformConv", "Resize", "Upsample"), 0),
 }
 """From this operand on, ONNX doesn't say what a NaN gives."""
 
 
 def write_probe(source: Path, prepared: Path, path: Path) -> None:
     model = onnx.load(source, load_external_data=False)
-    if any(each.domain in ("", "ai.onnx") and each.version < OPSET for each in model.opset_import):
+    opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), OPSET)
+    if opset < OPSET:
         model = onnx.version_converter.convert_version(model, OPSET)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     model = onnx.shape_inference.infer_shapes(model)
     # ONNX can't infer the types that follow another runtime's operator. The repairs have.
-    _Prober(_types(onnx.load(prepared, load_external_data=False).graph)).rewrite(model.graph)
-    model.graph.input.extend(helper.make_tensor_value_info(name, kind, []) for name, kind in INPUTS.items())
+    _Prober(_types(onnx.load(prepared, load_external_data=False).graph), opset).rewrite(model.graph)
+    model.graph.input.extend(helper.make_tensor_value_info(name, kind, None) for name, kind in INPUTS.items())
     onnx.load_external_data_for_model(model, str(source.parent))
     onnx.save(model, path, save_as_external_data=model.ByteSize() > 2**30)
 
@@ -102,8 +107,8 @@ def _types(graph: onnx.GraphProto) -> dict[str, int]:
 
 
 class _Prober:
-    def __init__(self, types: dict[str, int]) -> None:
-        self._types = types
+    def __init__(self, types: dict[str, int], opset: int) -> None:
+        self._types, self._opset = types, opset
         self._numbers = itertools.count()
         self._nodes: list[onnx.NodeProto] = []
 
@@ -175,8 +180,22 @@ class _Prober:
         return self._op("Mul", x, self._op("Add", self._op("Mul", noise, size), self._number(1, kind)))
 
     def _noise(self, x: str, kind: int) -> str:
-        seed = float(next(self._numbers))
-        return self._op("RandomUniformLike", x, low=-1.0, high=1.0, seed=seed, dtype=_working(kind))
+        """ONNX Runtime lacks the latest random operators, and the oldest Slice can't cut `#noise` to size."""
+        seed = next(self._numbers) % NOISE
+        if self._opset <= OPSET:
+            return self._op(
+                "RandomUniformLike", x, low=-1.0, high=1.0, seed=float(seed), dtype=_working(kind)
+            )
+        start, period, two = (
+            self._op("Constant", value=numpy_helper.from_array(np.array([n]))) for n in (seed, NOISE, 2)
+        )
+        size = self._op("Size", x)
+        repeated = self._op(
+            "Tile", self._input("#noise", kind), self._op("Add", self._op("Div", size, period), two)
+        )
+        return self._op(
+            "Reshape", self._op("Slice", repeated, start, self._op("Add", start, size)), self._op("Shape", x)
+        )
 
     def _floats(self, names: Any) -> Iterator[tuple[int, str]]:
         return ((index, name) for index, name in enumerate(list(names)) if self._types.get(name) in FLOATS)

@@ -22,6 +22,7 @@ from tvmflow.runtime.results import results_of
 Outputs = list[NDArray[Any]]
 Reference = Callable[[Iterable[NDArray[Any]]], Outputs]
 EVALUATOR_OPSET = 21
+CONTRIB = "com.microsoft"
 HALF_TYPES = ("float16", "bfloat16")
 KEEP_THEIR_TYPES = re.compile("Cast|Dequantize|EyeLike|If$|Loop|Scan|Sequence|Optional")
 
@@ -33,7 +34,7 @@ class Found(NamedTuple):
     """For the inputs that it was found with."""
 
 
-def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
+def onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True) -> Reference:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -44,7 +45,7 @@ def onnx_runtime(path: Path, threads: int, optimise: bool = True) -> Reference:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Without VNNI, its quick products of bytes saturate.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [value.name for value in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 
@@ -60,7 +61,7 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
     model = onnx.load(path)
     if any(each.domain in ("", "ai.onnx") and each.version < EVALUATOR_OPSET for each in model.opset_import):
         model = onnx.version_converter.convert_version(model, EVALUATOR_OPSET)
-    evaluating = ReferenceEvaluator(model)
+    evaluating = ReferenceEvaluator(model, new_ops=_borrowed_operators(model) if exact else None)
     for node in evaluating.rt_nodes_:
         if not KEEP_THEIR_TYPES.search(node.op_type):
             node.run = (_in_float64 if exact else _summing_in_float32)(node.run)
@@ -74,6 +75,28 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
             return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
     return run
+
+
+def _borrowed_operators(model: Any) -> list[Any]:
+    """ONNX Runtime's own operators have no other definition. It runs them, so that the rest can be exact."""
+    import onnx
+    from onnx.reference.op_run import OpRun
+
+    def run(operator: Any, *operands: Any, **_: object) -> tuple[NDArray[Any], ...]:
+        node, helper = operator.onnx_node, onnx.helper
+        given = {name: x for name, x in zip(node.input, operands, strict=True) if name}
+        given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
+        kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
+        inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
+        graph = helper.make_graph(
+            [node], "node", inputs, [onnx.ValueInfoProto(name=y) for y in node.output if y]
+        )
+        alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+        results = iter(onnx_runtime(alone.SerializeToString(), 1, optimise=False)(given.values()))
+        return tuple(next(results) if name else np.empty(0) for name in node.output)
+
+    names = {node.op_type for node in model.graph.node if node.domain == CONTRIB}
+    return [type(name, (OpRun,), {"op_domain": CONTRIB, "_run": run}) for name in sorted(names)]
 
 
 def _in_float64(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,13 +126,15 @@ def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     import tvm
 
     from tvmflow.native.compiler.vectoriser import safe_target
+    from tvmflow.native.graph.legalise import legalise_ops
     from tvmflow.native.graph.sources import import_model
     from tvmflow.native.target import target_that_runs_here
 
     imported, target = import_model(model), target_that_runs_here(environment)
     with target:
-        with_kernels = tvm.relax.transform.LegalizeOps()(imported.module)
-    executable = tvm.compile(imported.module, safe_target(with_kernels, target))
+        dispatch = [tvm.relax.backend.DispatchSampling(), tvm.relax.backend.DispatchSortScan()]
+        with_kernels = tvm.transform.Sequential([*dispatch, legalise_ops()])(imported.module)
+    executable = tvm.compile(with_kernels, safe_target(with_kernels, target))
     main = tvm.runtime.vm.VirtualMachine(executable, tvm.cpu())["main"]
     names = [spec.name for spec in imported.outputs]
 

@@ -47,7 +47,7 @@ class Contest:
     def settle(self, client: MlflowClient) -> Registration:
         version = self.version
         with turn_of(client, version):
-            verdicts = {alias: self._contest(client, alias) for alias in self._aliases()}
+            verdicts = {alias: self._contest(client, alias) for alias in self._aliases(client)}
         return Registration(
             model_uri=version.uri,
             name=version.name,
@@ -58,10 +58,21 @@ class Contest:
             gate_failed=any(verdict.gate_failed for verdict in verdicts.values()),
         )
 
-    def _aliases(self) -> list[str]:
+    def _aliases(self, client: MlflowClient) -> list[str]:
         if self.version.state != VERIFIED:
             return [self.alias or CHAMPION]
-        return list(dict.fromkeys([self.alias or CHAMPION, CHAMPION]))
+        cured = (one for one in registry.versions(client, self.version.name) if self._cures(client, one))
+        return list(
+            dict.fromkeys([self.alias or CHAMPION, CHAMPION, *(a for one in cured for a in one.aliases)])
+        )
+
+    def _cures(self, client: MlflowClient, other: Version) -> bool:
+        return (
+            tags.NEEDS_REBUILD in other.tags
+            and other.format_version < self.version.format_version
+            and other.needs["target"] == self.version.needs["target"]
+            and identity_of(client, other) == self.provenance.identity
+        )
 
     def _contest(self, client: MlflowClient, alias: str) -> Verdict:
         name = self.version.name
@@ -106,6 +117,8 @@ class Contest:
             return Verdict(True, f"as asked; {timed[1]}" if timed else "as asked")
         if replaces_seeded:
             return Verdict(True, f"its weights are trained, and those of {theirs} are seeded")
+        if self._cures(client, holder):
+            return Verdict(True, f"{theirs} needed this rebuild")
         if is_same:
             return self._among_builds(holder, timed)
         if not holder.compiled:

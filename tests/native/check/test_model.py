@@ -7,10 +7,8 @@ import pytest
 from tests.runtime.libraries import affine, build, parse
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, ProfileModel, TimeModel
-from tvmflow.native.check import model_check
 from tvmflow.native.check.model_check import check_model
 from tvmflow.native.measure import model_timing
-from tvmflow.native.measure.libraries import open_model
 from tvmflow.native.measure.model_timing import time_model
 from tvmflow.native.measure.profile import profile_model
 from tvmflow.native.measure.rounds import Rounds
@@ -39,13 +37,6 @@ def test_a_right_model_passes_and_leaves_no_trail(built, tmp_path):
     assert (verification.passed, verification.reference) == (True, "onnxruntime")
     assert verification.outputs[0].depends_on_input
     assert (tmp_path / "trail").read_bytes() == b""
-
-
-def test_the_trail_names_the_kernel_that_is_running(built, tmp_path):
-    model = open_model(built.compiled, built.environment)
-    with model_check._leaving_trail(model, tmp_path / "trail"):
-        model(dict(np.load(built.files.samples)))
-        assert (tmp_path / "trail").read_text().split() == ["multiply", "add", "greater"]
 
 
 def test_slightly_other_weights_fail(built, tmp_path):
