@@ -7,6 +7,7 @@ import pytest
 
 from tests.models.graphs import assert_same, parse, run
 from tests.support.site import copy_store
+from tests.support.yaml_aliases import nested_merges
 from tvmflow import models
 from tvmflow.config.settings import Settings
 from tvmflow.errors import InputError, MachineError
@@ -171,3 +172,12 @@ def test_an_mlflow_model_is_linked_to_its_training_run(tmp_path, store_template,
     ):
         with pytest.raises(InputError, match="has no model at"):
             load(address)
+
+    (description,) = (tmp_path / "artifacts").rglob("MLmodel")
+    for text, message in {
+        f"{description.read_text()}\nmetadata: {{<<: {nested_merges(5)}}}": "limit of 100,000 characters",
+        "flavors: [onnx]": "is damaged",
+    }.items():
+        description.write_text(text)
+        with pytest.raises(InputError, match=f"The MLmodel file of models:/ranker/1.*{message}"):
+            load("models:/ranker/1")

@@ -33,7 +33,7 @@ class Option:
 
 
 def _target(value: object) -> str:
-    return json.dumps(dict(value), default=str) if isinstance(value, Mapping) else values.text(value)
+    return json.dumps(values.meant(value), default=str) if isinstance(value, Mapping) else values.text(value)
 
 
 def _measure(value: object) -> str:

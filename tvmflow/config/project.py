@@ -1,30 +1,15 @@
 """Files of options: a folder's project.yaml, and what --config names."""
 
-from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from tvmflow.config.options import parse_options
+from tvmflow.config.values import meant, shown
+from tvmflow.config.yaml_file import parse_yaml
 from tvmflow.errors import InputError
 
 FORMAT_VERSION = 1
 FILE_NAMES = ("project.yaml", "project.yml")
 MAX_BYTES = 2**20
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """Refuse a repeated key, of which YAML would silently keep the last."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 def project_file(model: Path) -> Path | None:
@@ -72,22 +57,14 @@ def _load(path: Path) -> dict[str, object]:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, so it is no file of options.")
-    try:
-        # From bytes, YAML reads a byte order mark and UTF-16 itself.
-        content = yaml.load(raw, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line} isn't valid YAML: {error.problem}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} has a value that YAML misreads ({error}): put it in quotes.") from None
-    except yaml.YAMLError:
-        raise InputError(f"{path} isn't text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    content = parse_yaml(raw, path)
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold one `option: value` on each line, such as `time: 10m`.")
     content = {str(key): value for key, value in (content or {}).items()}
-    version = content.pop("format_version", FORMAT_VERSION)
+    version = meant(content.pop("format_version", FORMAT_VERSION))
     if str(version) != str(FORMAT_VERSION):
         raise InputError(
-            f"{path} has format_version {version!r}, but this tvmflow reads {FORMAT_VERSION}. Upgrade it."
+            f"{path} has format_version {shown(version)}, but this tvmflow reads {FORMAT_VERSION}. "
+            "Upgrade it."
         )
     return content

@@ -10,12 +10,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 from tvmflow.errors import InputError, did_you_mean
 
 Shape = tuple[int, ...]
 
+MOST_SHOWN = 200
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _UNIT_SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -33,29 +34,55 @@ _TRUTHS = {
 }
 
 
+class Unquoted(str):
+    """Text that YAML takes for a number or a switch. Only the option knows which of the two was meant."""
+
+    meaning: object
+
+    def __new__(cls, typed: str, meaning: object) -> Self:
+        self = super().__new__(cls, typed)
+        self.meaning = meaning
+        return self
+
+
+def meant(value: object) -> object:
+    """Return a value with YAML's numbers and switches in place of their text. Keys stay text."""
+    if isinstance(value, Mapping):
+        return {str(key): meant(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [meant(item) for item in value]
+    return value.meaning if isinstance(value, Unquoted) else value
+
+
+def shown(value: object) -> str:
+    """Quote a value in a message."""
+    whole = repr(value)
+    return whole if len(whole) <= MOST_SHOWN else f"{whole[:MOST_SHOWN]}..."
+
+
 def text(value: object) -> str:
     if isinstance(value, os.PathLike):
         return str(os.fspath(value))
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise InputError(f"must be text, not {value!r}. In YAML, put it in quotes.")
+        raise InputError(f"must be text, not {shown(value)}. In YAML, put it in quotes.")
     return str(value).strip()
 
 
 def flag(value: object) -> bool:
-    truth = _TRUTHS.get(str(value).strip().lower())
+    truth = _TRUTHS.get(str(meant(value)).strip().lower())
     if truth is None:
-        raise InputError(f"must be true or false, not {value!r}.")
+        raise InputError(f"must be true or false, not {shown(value)}.")
     return truth
 
 
 def whole_number(least: int, most: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        typed = str(value).strip()
+        typed = str(meant(value)).strip()
         if re.fullmatch(r"\d{1,3}(,\d{3})+", typed):
             typed = typed.replace(",", "")
         number = _number(typed)
         if not (least <= number <= most and number.is_integer()):
-            raise InputError(f"must be a whole number from {least} to {most:,}, not {value!r}.")
+            raise InputError(f"must be a whole number from {least} to {most:,}, not {shown(value)}.")
         return int(number)
 
     return parse
@@ -67,44 +94,43 @@ def choice(*known: str) -> Callable[[object], str]:
             if _plain(name) == _plain(str(value)):
                 return name
         listed = f"{', '.join(known[:-1])} or {known[-1]}"
-        raise InputError(f"must be {listed}, not {value!r}.{did_you_mean(str(value), known)}")
+        raise InputError(f"must be {listed}, not {shown(value)}.{did_you_mean(str(value), known)}")
 
     return parse
 
 
 def duration(value: object) -> float:
     """Return the seconds in `90`, `90s`, `10 min` or `1h30m`."""
-    typed = str(value.total_seconds() if isinstance(value, timedelta) else value).strip().lower()
+    typed = str(value.total_seconds() if isinstance(value, timedelta) else meant(value)).strip().lower()
     seconds = _number(typed)
     if re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", typed):
         parts = re.findall(rf"({_NUMBER})\s*([a-z]+)", typed)
         seconds = sum(float(amount) * _UNIT_SECONDS.get(unit, math.nan) for amount, unit in parts)
     if not 0 <= seconds < math.inf:
-        raise InputError(f"must be a duration such as 90s, 10m or 1h30m, not {value!r}.")
+        raise InputError(f"must be a duration such as 90s, 10m or 1h30m, not {shown(value)}.")
     return seconds
 
 
 def fraction(value: object) -> float:
     """Return 0.05 for `5%` or `0.05`. A bare `5` could mean either 5% or five times."""
-    typed = str(value).strip()
+    typed = str(meant(value)).strip()
     number = _number(typed.removesuffix("%"))
     if not (0 <= number < (math.inf if typed.endswith("%") else 1)):
-        raise InputError(f"must be a percentage such as 5%, not {value!r}.")
+        raise InputError(f"must be a percentage such as 5%, not {shown(value)}.")
     return number / 100 if typed.endswith("%") else number
 
 
 def shape(value: object) -> Shape:
-    if isinstance(value, str):
-        if re.fullmatch(_SHAPE, value.strip(), re.IGNORECASE):
-            return tuple(int(extent) for extent in re.findall(r"\d+", value))
-    else:
-        extents: Any = value if hasattr(value, "__iter__") else [value]
+    if isinstance(value, str) and re.fullmatch(_SHAPE, value.strip(), re.IGNORECASE):
+        return tuple(int(extent) for extent in re.findall(r"\d+", value))
+    if not isinstance(numbers := meant(value), str):
+        extents: Any = numbers if hasattr(numbers, "__iter__") else [numbers]
         if all(
             hasattr(extent, "__index__") and not isinstance(extent, bool) and extent >= 0
             for extent in extents
         ):
             return tuple(operator.index(extent) for extent in extents)
-    raise InputError(f"has the shape {value!r}. Give every axis a fixed size, as in 1x3x224x224.")
+    raise InputError(f"has the shape {shown(value)}. Give every axis a fixed size, as in 1x3x224x224.")
 
 
 def input_shapes(value: object) -> dict[str, Shape]:
@@ -138,11 +164,13 @@ def _pairs(value: object) -> list[tuple[str, object]]:
         return [pair for item in value for pair in _pairs(item)]
     name, *pieces = str(value).split("=")
     if not (pieces and name.strip()):
-        raise InputError(f"needs an input's name and its shape, as in images=1x3x224x224, not {value!r}.")
+        raise InputError(
+            f"needs an input's name and its shape, as in images=1x3x224x224, not {shown(value)}."
+        )
     pairs: list[tuple[str, object]] = []
     for piece in pieces[:-1]:
         if not (match := _SHAPE_THEN_NAME.fullmatch(piece)):
-            raise InputError(f"can't be read: {value!r}. Write it like ids=1x128,mask=1x128.")
+            raise InputError(f"can't be read: {shown(value)}. Write it like ids=1x128,mask=1x128.")
         pairs.append((name.strip(), match[1]))
         name = match[2]
     return [*pairs, (name.strip(), pieces[-1].rstrip(",; "))]

@@ -5,19 +5,28 @@ import re
 import tempfile
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from tvmflow.config.secrets import redact_error
+from tvmflow.config.yaml_file import parse_yaml
 from tvmflow.errors import InputError, MachineError
 from tvmflow.models.onnx_file import Found, read_onnx
 
 NOT_FOUND = {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "NOT_FOUND", "BAD_REQUEST"}
 
 
+class _Description(BaseModel):
+    """What is read of an `MLmodel` file. MLflow's own reader would expand any number of YAML aliases."""
+
+    flavors: dict[str, dict[str, Any]] = {}
+    run_id: str | None = None
+
+
 def from_mlflow(address: str) -> Found:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default, a dead server takes minutes.
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    from mlflow.models import Model
-
     scheme, _, rest = address.partition(":/")
     parts = re.split("[/@]", rest.strip("/"))
     run_id = parts[0] if scheme == "runs" else None
@@ -27,16 +36,24 @@ def from_mlflow(address: str) -> Found:
             return Found(read_onnx(path), path.stem, address, run_id)
         if not (path / "MLmodel").is_file():
             raise InputError(f"{address} holds no MLflow model. Log one with mlflow.onnx.log_model.")
-        logged = Model.load(path)
+        logged = _describe(path / "MLmodel", address)
         if "onnx" not in logged.flavors:
             fix = "Tune the model that it was built from" if "tvm" in logged.flavors else "Export it to ONNX"
             raise InputError(
                 f"{address} is no ONNX model: its flavors are {', '.join(logged.flavors)}. {fix}."
             )
-        model = read_onnx(path / logged.flavors["onnx"]["data"])
+        model = read_onnx(path / str(logged.flavors["onnx"].get("data")))
     # Under the trained model's own name, the compiled one would take over its versions and its aliases.
     name = f"{parts[-1] if scheme == 'runs' else parts[0]}-tvm"
     return Found(model, name, address, logged.run_id or run_id)
+
+
+def _describe(file: Path, address: str) -> _Description:
+    name = f"The MLmodel file of {address}"
+    try:
+        return _Description.model_validate(parse_yaml(file.read_bytes(), name))
+    except ValidationError:
+        raise InputError(f"{name} is damaged. Log the model again with mlflow.onnx.log_model.") from None
 
 
 def _download(address: str, folder: str) -> Path:

@@ -3,8 +3,10 @@
 import mlflow.models
 from mlflow import MlflowClient
 
+from tvmflow.config.values import meant
+from tvmflow.config.yaml_file import parse_yaml
 from tvmflow.domain.provenance import Provenance
-from tvmflow.errors import MachineError
+from tvmflow.errors import TvmflowError
 from tvmflow.runtime import Manifest, Tensor
 from tvmflow.tracking import flavor
 from tvmflow.tracking.registry import Version
@@ -42,8 +44,9 @@ def _fits_signature(client: MlflowClient, ours: Manifest, holder: Version) -> bo
     """A model of another flavor says what it takes only in its signature, where -1 is any size."""
     try:
         with fetched(stored_version(client, holder), "MLmodel") as folder:
-            signature = mlflow.models.Model.load(folder / "MLmodel").signature
-    except MachineError:
+            described = parse_yaml((folder / "MLmodel").read_bytes(), "MLmodel")
+            signature = mlflow.models.Model.from_dict(meant(described)).signature
+    except TvmflowError:
         return False
     if signature is None or signature.inputs is None or not signature.inputs.is_tensor_spec():
         return False
