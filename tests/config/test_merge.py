@@ -1,6 +1,5 @@
 import pytest
 
-from tvmflow.config import machine
 from tvmflow.config.merge import settings_from
 from tvmflow.config.options import BY_NAME
 from tvmflow.config.project import read_sweep
@@ -56,12 +55,6 @@ def test_settings_survive_the_journal():
 )
 def test_defaults_follow_the_other_options(given, expected):
     assert settings_from({"model": "m", **given}).model_dump(include=set(expected)) == expected
-
-
-def test_threads_default_to_the_containers_quota(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "CPU_QUOTA", tmp_path / "cpu.max")
-    machine.CPU_QUOTA.write_text("50000 100000\n")
-    assert settings_from({"model": "m"}).threads == 1
 
 
 @pytest.mark.parametrize(

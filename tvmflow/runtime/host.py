@@ -1,13 +1,19 @@
 """What this machine offers, found without running any generated code."""
 
+import contextlib
 import functools
 import importlib
 import math
 import os
 import platform
-from collections.abc import Callable, Set
+import re
+from collections.abc import Callable, Iterator, Set
 from importlib import metadata
 from pathlib import Path
+
+PROCESS = Path("/proc/self")
+QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+"""Where cgroup v2 and v1 keep a group's CPU time and the period that it is for."""
 
 ARCHITECTURE_NAMES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
@@ -121,8 +127,42 @@ def usable_cpus() -> list[int]:
 def most_threads() -> int:
     """How many threads can run at once, given this process's affinity and its container's quota."""
     cores = len(usable_cpus())
+    return min(cores, _cpu_quota() or cores)
+
+
+def _cpu_quota() -> int | None:
+    """The smallest quota of this process's control groups and of those above them, in whole cores."""
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
-        return min(cores, math.ceil(int(quota) / int(period)))
+        folders = list(_cpu_groups())
     except (OSError, ValueError):
-        return cores
+        return None
+    return min(filter(None, map(_quota_of, folders)), default=None)
+
+
+def _cpu_groups() -> Iterator[Path]:
+    own: dict[str, str] = {}
+    for line in os.fsdecode((PROCESS / "cgroup").read_bytes()).splitlines():
+        _, controllers, group = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), group)  # cgroup v2 names no controller.
+    for line in os.fsdecode((PROCESS / "mountinfo").read_bytes()).split("\n"):
+        mount, _, system = line.partition(" - ")
+        is_v1 = system.startswith("cgroup ") and "cpu" in system.split()[-1].split(",")
+        if is_v1 or system.startswith("cgroup2 "):
+            root, top = map(_unescaped, mount.split()[3:5])
+            # A container's mount starts at its own group, whether or not it sees the host's name for that.
+            path = Path(own.get("cpu" if is_v1 else "", root))
+            inner = path.relative_to(root) if path.is_relative_to(root) else Path()
+            yield from (top / each for each in (inner, *inner.parents))
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field)
+
+
+def _quota_of(group: Path) -> int | None:
+    for files in QUOTA_FILES:
+        # Without a quota, v2 says "max" and v1 says -1.
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(word) for file in files for word in (group / file).read_bytes().split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
