@@ -37,6 +37,8 @@ class ModelInfo(Frozen):
     outputs: tuple[TensorSpec, ...] = ()
     parameters: int | None = None
     training_run_id: str | None = None
+    hub_commit: str | None = None
+    """The commit that an `hf://` address was downloaded from."""
 
 
 class GraphFacts(Frozen):

@@ -1,43 +1,64 @@
 """`hf://OWNER/REPO[@REVISION]/FILE.onnx`, through the Hugging Face client and its cache."""
 
-import os
-import re
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from tvmflow.errors import InputError, MachineError
 from tvmflow.models.onnx_file import Found, read_onnx
 
-ADDRESS = re.compile(r"hf://(?P<owner>[^/@]+)/(?P<repo>[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.*[^/])")
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
+
+HOW_TO_WRITE = "Write hf://OWNER/REPO/FILE.onnx, as in .../onnx/model.onnx."
 
 
 def from_hub(address: str) -> Found:
-    if not (parts := ADDRESS.fullmatch(address)):
-        raise InputError(
-            f"{address} names no file. Write hf://OWNER/REPO/FILE.onnx, as in .../onnx/model.onnx."
-        )
-    file = PurePosixPath(parts["file"])
-
-    def download(name: str) -> Path:
-        return _download(f"{parts['owner']}/{parts['repo']}", parts["revision"], str(file.parent / name))
-
-    if file.suffix.lower() != ".onnx":
-        raise InputError(f"{address} isn't an .onnx file. Many repositories have one, under onnx/.")
+    place = _parse(address)
+    file = PurePosixPath(place.path_in_repo)
+    path = _download(place, str(file))
+    # The client's cache keeps a file as snapshots/COMMIT/FILE, and knows that commit offline too.
+    commit = path.parents[len(file.parts) - 1].name
+    # The weights must be those of the graph's commit, even if its branch moves meanwhile.
+    pinned = replace(place, revision=commit)
+    model = read_onnx(path, beside=lambda name: _download(pinned, str(file.parent / name)))
     # Most repositories call their file model.onnx, which would be no name for a registered model.
-    name = parts["repo"] + file.stem.removeprefix("model") if file.stem.startswith("model") else file.stem
-    return Found(read_onnx(download(file.name), beside=download), name, address)
+    repo = place.id.partition("/")[2]
+    name = repo + file.stem.removeprefix("model") if file.stem.startswith("model") else file.stem
+    return Found(model, name, address, hub_commit=commit)
 
 
-def _download(repo: str, revision: str | None, file: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download
+def _parse(address: str) -> "HfUri":
+    from huggingface_hub import errors, parse_hf_uri
 
     try:
-        return Path(hf_hub_download(repo, file, revision=revision))
+        place = parse_hf_uri(address)
+    except errors.HfUriError as error:
+        raise InputError(f"{address} isn't an address on the hub: {error.msg} {HOW_TO_WRITE}") from None
+    if place.is_bucket:
+        raise InputError(f"{address} is in a bucket, which has no commits. Download it, and pass its path.")
+    if not place.path_in_repo:
+        raise InputError(f"{address} names no file. {HOW_TO_WRITE}")
+    if not place.path_in_repo.lower().endswith(".onnx"):
+        raise InputError(f"{address} isn't an .onnx file. Many repositories have one, under onnx/.")
+    return place
+
+
+def _download(place: "HfUri", file: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    repo, revision = place.id, place.revision
+    try:
+        return Path(hf_hub_download(repo, file, repo_type=place.type, revision=revision))
     except errors.RemoteEntryNotFoundError as error:
-        raise InputError(f"The repository {repo} has no file {file}. Check the path on its page.") from error
+        raise InputError(
+            f"The repository {repo} has no file {file}{f' at {revision}' if revision else ''}. "
+            "Check the path on its page."
+        ) from error
     except errors.RevisionNotFoundError as error:
         raise InputError(
-            f"The repository {repo} has no revision {revision}. Check it on its page."
+            f"The repository {repo} has no revision {revision}. Check it on its page, "
+            "and write a / in a branch's name as %2F."
         ) from error
     except ValueError as error:
         raise InputError(f"{repo}/{file} isn't a valid address on the hub: {error}") from error

@@ -105,6 +105,7 @@ def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> 
         outputs=tuple(map(tensor_spec, prepared.graph.output[: -1 if repaired.input_errors else None])),
         parameters=parameters,
         training_run_id=found.training_run_id,
+        hub_commit=found.hub_commit,
     )
     samples = complete_samples(inputs, arrays, uses, settings.seed)
     private = bool(arrays) and not settings.store_data

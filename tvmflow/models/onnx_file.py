@@ -41,6 +41,7 @@ class Found:
     name: str
     source: str
     training_run_id: str | None = None
+    hub_commit: str | None = None
 
 
 def read_onnx(path: Path, beside: Callable[[str], Path] | None = None) -> onnx.ModelProto:

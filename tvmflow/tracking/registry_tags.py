@@ -26,6 +26,7 @@ TIMINGS = {LATENCY, REFERENCE_LATENCY}
 RELEASE = "tvmflow.release"
 """Looked up before a model is logged or registered, so that neither happens twice."""
 TRAINING_RUN = "tvmflow.training_run_id"
+HUB_COMMIT = "tvmflow.hub_commit"
 REBUILT_FROM = "tvmflow.rebuilt_from"
 CLAIM = "tvmflow.deciding_aliases"
 """Present while the version's aliases are being decided."""
@@ -41,6 +42,7 @@ def build_tags(provenance: Provenance) -> dict[str, str]:
         TARGET: provenance.environment.target_name,
         NEEDS: json.dumps(flavor.needs(flavor.manifest_of(provenance))),
         TRAINING_RUN: provenance.model.training_run_id,
+        HUB_COMMIT: provenance.model.hub_commit,
     }
     return {key: value for key, value in tags.items() if value}
 

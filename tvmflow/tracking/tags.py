@@ -55,6 +55,7 @@ def run_tags(state: RunState) -> dict[str, str]:
         values["tvmflow.model_sha256"] = start.model.sha256
         values["tvmflow.weights"] = start.model.weights
         values["tvmflow.training_run_id"] = start.model.training_run_id
+        values["tvmflow.hub_commit"] = start.model.hub_commit
         values |= {f"tvmflow.version.{library}": version for library, version in start.versions.items()}
         if environment := start.environment:
             values[TARGET] = environment.target_name
