@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support import workers
-from tests.support.rpc import HOST, free_port, running_tracker
+from tests.support.rpc import HOST, KEY, free_port, running_tracker
 from tests.support.waiting import wait_until
 from tests.tuner.harness import Immediate
 from tvmflow.config.device_address import parse_address
@@ -18,6 +18,7 @@ from tvmflow.domain.model_jobs import CheckModel, Compiled, TimeModel
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.devices import LOSSES_A_JOB, RemoteDevices
 from tvmflow.execution.local import LocalExecutor
+from tvmflow.native.remote.tracker import borrow
 from tvmflow.workflows.doctor import doctor
 from tvmflow.workflows.steps.faults import result_of
 
@@ -138,6 +139,25 @@ def test_devices_work_at_once_and_a_lost_ones_job_is_repeated(tracker, devices, 
     assert "Its job was repeated" in devices.news()[0]
 
 
+@pytest.mark.scenario
+def test_devices_behind_a_proxy_are_found_and_work_at_once(measure, tmp_path):
+    arrived, gate = tmp_path / "arrived", tmp_path / "gate"
+    arrived.touch()
+    code = f"""FILE* note = fopen("{arrived}", "a"); fputc(1, note); fclose(note);
+               while (access("{gate}", F_OK)) usleep(10000)"""
+    with running_tracker(tmp_path) as tracker:
+        tracker.add_proxy(KEY, KEY)
+        assert borrow(parse_address(f"{tracker.address}s"), 1).message.count("'board'") == 2
+        with RemoteDevices(Immediate(None), LocalExecutor(2), parse_address(tracker.address)) as devices:
+            assert devices.run(measure()).seconds > 0
+            waiting = devices.submit(measure(code))
+            wait_until(lambda: arrived.stat().st_size)
+            assert devices.run(measure()).seconds > 0
+            assert devices.slots(Lane.DEVICE) == 2  # Though the tracker could count only one.
+            gate.touch()
+            assert waiting.result().mismatch
+
+
 def scripted(*outcomes, wait=0):
     """Stands in for links that give these outcomes, and then the last for ever."""
     left = list(outcomes)
@@ -154,6 +174,11 @@ def test_devices_that_come_back_or_join_are_used():
     devices = scripted(Served(0, 1), Unserved("absent", "None."), Served("fine", 5), wait=600)
     assert [devices.run(DESCRIBE) for _ in range(2)] == [0, "fine"]
     assert devices.slots(Lane.DEVICE) == 5
+
+
+def test_a_count_that_leaves_out_busy_devices_never_lowers_the_slots():
+    devices = scripted(Served(0, 4, may_be_more=True), Served(0, 1, may_be_more=True), Served(0, 2))
+    assert [(devices.run(DESCRIBE), devices.slots(Lane.DEVICE))[1] for _ in range(3)] == [4, 4, 2]
 
 
 def test_the_wait_for_a_device_is_bounded():

@@ -1,4 +1,4 @@
-"""TVM's own RPC tracker and servers, as processes on loopback."""
+"""TVM's own RPC tracker, proxy and servers, as processes on loopback."""
 
 import os
 import signal
@@ -69,11 +69,28 @@ class Tracker:
         wait_until(lambda: len(self.servers() - before) == count)
         return servers
 
+    def add_proxy(self, *keys):
+        """Start a proxy with a server behind it for each key, and return once the tracker has them."""
+        port, before = free_port(), self.free()
+        # Its web server would listen on all addresses.
+        options = ("--web-port", 0, "--tracker", f"{HOST}:{self.port}")
+        self._start("-m", "tvm.exec.rpc_proxy", *self._on(port), *options)
+        wait_until(lambda: _listens(port))
+        for key in keys:
+            self._start("-m", "tvm.exec.rpc_server", *self._on(port), "--through-proxy", "--key", key)
+        wait_until(lambda: self.free() == before + len(keys))
+
     def servers(self):
+        return {tuple(server["addr"]) for server in self._summary()["server_info"]}
+
+    def free(self):
+        return sum(queue["free"] for queue in self._summary()["queue_info"].values())
+
+    def _summary(self):
         from tvm import rpc
 
         with closing(rpc.connect_tracker(HOST, self.port)) as tracker:
-            return {tuple(server["addr"]) for server in tracker.summary()["server_info"]}
+            return tracker.summary()
 
     def kill_all(self):
         for peer in self._peers:

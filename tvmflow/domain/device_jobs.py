@@ -27,6 +27,8 @@ class Served:
     result: object
     devices: int
     """How many the tracker has under the key."""
+    may_be_more: bool = False
+    """Whether some are behind a proxy, where those in use can't be counted."""
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,8 @@ class RemoteDevices(Executor):
             with self._changed:
                 self._in_use -= 1
                 if isinstance(outcome, Served):
-                    self._devices = max(1, min(outcome.devices, self._links.slots(Lane.KERNEL)))
+                    seen = max(outcome.devices, self._devices if outcome.may_be_more else 1)
+                    self._devices = min(seen, self._links.slots(Lane.KERNEL))
                     self._has_served, self._starved_since = True, None
                 elif isinstance(outcome, Unserved) and outcome.reason in ("absent", "busy"):
                     self._devices = max(1, min(self._devices, self._in_use))

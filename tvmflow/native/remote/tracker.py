@@ -1,23 +1,35 @@
 """Borrowing a device from TVM's RPC tracker."""
 
 import contextlib
+import re
 import socket
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tvm import rpc
 
 from tvmflow.domain.device_jobs import REQUEST_SECONDS, DeviceAddress, Unserved
 from tvmflow.errors import did_you_mean
 
+PROXY = re.compile(r"proxy\[(.*)\]")
 
-def borrow(address: DeviceAddress, seconds: float) -> tuple[rpc.RPCSession, int] | Unserved:
-    """Return a session that its device ends after `seconds`, and how many devices the key has."""
+
+class Fleet(NamedTuple):
+    """The devices under one key."""
+
+    devices: int
+    may_be_more: bool
+
+
+def borrow(address: DeviceAddress, seconds: float) -> tuple[rpc.RPCSession, Fleet] | Unserved:
+    """Return a session that its device ends after `seconds`, and the devices that the key has."""
     try:
         # TVM would try a closed port for a minute.
         socket.create_connection((address.host, address.port), REQUEST_SECONDS).close()
         with _impatient_sockets():
             tracker = rpc.connect_tracker(address.host, address.port)
-        keys = [server["key"].removeprefix("server:") for server in tracker.summary()["server_info"]]
+        fleets = _fleets(tracker.summary())
     except (OSError, RuntimeError) as error:
         return Unserved(
             "absent",
@@ -25,8 +37,8 @@ def borrow(address: DeviceAddress, seconds: float) -> tuple[rpc.RPCSession, int]
             "Start one with: python -m tvm.exec.rpc_tracker --host HOST --port PORT",
         )
     with contextlib.closing(tracker):
-        if address.key not in keys:
-            return Unserved("absent", _no_such_key(address, keys))
+        if address.key not in fleets:
+            return Unserved("absent", _no_such_key(address, list(fleets)))
         try:
             session = tracker.request(address.key, session_timeout=seconds, max_retry=1)
         except RuntimeError as error:
@@ -35,7 +47,7 @@ def borrow(address: DeviceAddress, seconds: float) -> tuple[rpc.RPCSession, int]
                 f"The tracker at {address.tracker} has no device under {address.key!r} that is free and "
                 f"reachable from here ({str(error).rpartition('last_error:')[2].strip()}).",
             )
-    return session, keys.count(address.key)
+    return session, fleets[address.key]
 
 
 def give_back(session: rpc.RPCSession) -> None:
@@ -52,8 +64,23 @@ def is_alive(session: rpc.RPCSession) -> bool:
     return True
 
 
+def _fleets(summary: Mapping[str, Any]) -> dict[str, Fleet]:
+    """A proxy is listed as one server, `proxy[KEY,KEY]`. Its devices are counted only while they are free."""
+    direct: Counter[str] = Counter()
+    proxied: Counter[str] = Counter()
+    for server in summary["server_info"]:
+        name = server["key"].removeprefix("server:")
+        if proxy := PROXY.fullmatch(name):
+            proxied.update(proxy[1].split(","))
+        else:
+            direct[name] += 1
+    # A proxy doesn't list itself again with a tracker that has restarted, so the queues count too.
+    free = Counter({key: queue["free"] for key, queue in summary["queue_info"].items()})
+    return {key: Fleet(count, count > direct[key]) for key, count in ((direct + proxied) | free).items()}
+
+
 def _no_such_key(address: DeviceAddress, keys: list[str]) -> str:
-    others = f" It has {', '.join(map(repr, sorted(set(keys))))}." if keys else ""
+    others = f" It has {', '.join(map(repr, sorted(keys)))}." if keys else ""
     return (
         f"The tracker at {address.tracker} has no device under {address.key!r}.{others}"
         f"{did_you_mean(address.key, keys)} On the device, run: "

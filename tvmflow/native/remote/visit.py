@@ -47,12 +47,12 @@ def visit(order: OnDevice) -> Served | Unserved:
     borrowed = tracker.borrow(order.address, job.timeout)
     if isinstance(borrowed, Unserved):
         return borrowed
-    (session, devices), start = borrowed, time.monotonic()
+    (session, fleet), start = borrowed, time.monotonic()
     try:
         result = _work(job, session, environment)
         # A handler may have caught the error of a broken link, and made it a result.
         if tracker.is_alive(session):
-            return Served(result, devices)
+            return Served(result, fleet.devices, fleet.may_be_more)
         problem = "The device stopped answering."
     except UnlikeDevice as error:
         return Unserved(
