@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from tvmflow.errors import InputError
 
 MAX_NODES = 200_000
 MAX_TENSOR_ELEMENTS = 2**31 - 1
 MAX_INPUT_ELEMENTS = 2**30
+MAX_DATA_BYTES = 2**32
 
 
 def check_node_count(count: int) -> None:
@@ -32,6 +34,18 @@ def check_input_sizes(shapes: Sequence[Sequence[int]]) -> None:
             f"The inputs would have {elements:,} elements; the limit is {MAX_INPUT_ELEMENTS:,}. "
             "Use smaller shapes."
         )
+
+
+def check_data_size(path: Path, size: int) -> None:
+    if size > MAX_DATA_BYTES:
+        raise InputError(
+            f"The arrays in the --data file {path} would unpack to {_gibibytes(size)}; the limit is "
+            f"{_gibibytes(MAX_DATA_BYTES)}. Save only the inputs of one call."
+        )
+
+
+def _gibibytes(size: int) -> str:
+    return f"{size / 2**30:,.2f} GiB"
 
 
 def shape_text(shape: Sequence[int | str]) -> str:

@@ -12,7 +12,7 @@ from tvmflow.config.settings import Settings
 from tvmflow.domain.model import RETURNED_FILE, SEEDED_NOTICE, ModelFiles, ModelInfo, by_input_name
 from tvmflow.errors import InputError
 from tvmflow.models import zoo
-from tvmflow.models.arrays import read_arrays
+from tvmflow.models.arrays import read_arrays, read_shapes
 from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
@@ -71,13 +71,14 @@ def _load_onnx(found: Found, settings: Settings, on_gpu: Callable[[], bool]) -> 
     notices = [SEEDED_NOTICE] if seeded else []
 
     check_node_count(len(source.graph.node))
-    arrays = read_arrays(Path(settings.data)) if settings.data else {}
-    drop_defaults(source.graph, {*settings.input, *arrays})
+    in_data = read_shapes(Path(settings.data)) if settings.data else {}
+    drop_defaults(source.graph, {*settings.input, *in_data})
     names, facts = [value.name for value in fed_inputs(source.graph)], facts_of(source)
     check_input_names(settings.input, names, "--input")
-    arrays = by_input_name(arrays, names)
-    check_input_names(arrays, names, "--data")
-    notices += fix_input_shapes(source.graph, given_shapes(settings.input, arrays))
+    in_data = by_input_name(in_data, names)
+    check_input_names(in_data, names, "--data")
+    notices += fix_input_shapes(source.graph, given_shapes(settings.input, in_data))
+    arrays = by_input_name(read_arrays(Path(settings.data)), names) if settings.data else {}
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
 

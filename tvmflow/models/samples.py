@@ -13,14 +13,14 @@ from tvmflow.models.input_uses import Use
 from tvmflow.models.limits import shape_text
 
 
-def given_shapes(shapes: Mapping[str, Shape], arrays: Arrays) -> dict[str, Shape]:
-    for name, array in arrays.items():
-        if name in shapes and shapes[name] != array.shape:
+def given_shapes(shapes: Mapping[str, Shape], in_data: Mapping[str, Shape]) -> dict[str, Shape]:
+    for name, shape in in_data.items():
+        if name in shapes and shapes[name] != shape:
             raise InputError(
                 f"--input gives {name!r} the shape {shape_text(shapes[name])}, but in --data it is "
-                f"{shape_text(array.shape)}. Leave out that --input."
+                f"{shape_text(shape)}. Leave out that --input."
             )
-    return {**shapes, **{name: array.shape for name, array in arrays.items()}}
+    return {**shapes, **in_data}
 
 
 def complete_samples(
