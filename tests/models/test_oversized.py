@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from tests.models.graphs import parse
+from tests.models.graphs import assert_repaired, assert_same, load, parse, run
 from tests.support.capped import outcomes
 from tvmflow.errors import InputError
+from tvmflow.models import limits, onnx_file
 from tvmflow.models.arrays import read_arrays, read_shapes
 
 IMPORTS = "from tvmflow import models; from tvmflow.config.settings import Settings"
@@ -98,3 +99,83 @@ def test_a_damaged_byte_never_gives_an_unexplained_error(tmp_path_factory, place
         assert [array.shape for array in read_arrays(path).values()] == list(read_shapes(path).values())
     except InputError as error:
         assert "numpy.savez" in str(error)
+
+
+def sum_of(count, operation, **weights):
+    """A model that adds the operation's result to its input, so many times."""
+    steps = (f"[make{n}] c{n} = {operation} y{n + 1} = Add(y{n}, c{n})" for n in range(count))
+    return parse(f"(float[1] y0) => (float[] y{count}) {{ {' '.join(steps)} }}", **weights)
+
+
+def test_large_constants_are_refused_before_they_are_made(tmp_path):
+    square = "(float[1] x) => (float[] y) <int64[2] s = {40000,40000}> { e = Expand(x, s) [make0] y = %s(e) }"
+    zero, one, many = np.float32([0, 1, 2e9])
+    refused = [
+        sum_of(1, "Add(a, b)", a=(30000, 1), b=(1, 30000)),
+        sum_of(1, "Range(a, b, c)", a=zero, b=many, c=one),
+        sum_of(1, 'Resize <mode="linear"> (a, "", "", s)', a=(2,), s=np.int64([10**9])),
+        parse(square % "EyeLike"),
+        parse(square % "Trilu"),
+        # These are left for TVM to fold.
+        sum_of(1, "Pad(a, p)", a=(1, 1), p=np.int64([0, 0, 30000, 30000])),
+        sum_of(9, "ConstantOfShape(s)", s=np.int64([10000, 10000])),
+    ]
+    too_large_here = sum_of(1, "Add(a, b)", a=(10000, 1), b=(1, 10000))
+    files = [tmp_path / f"{number}.onnx" for number in range(len(refused) + 1)]
+    for model, file in zip([*refused, too_large_here], files, strict=True):
+        onnx.save(model, file)
+    expected = [r"InputError The constants .* limit of 2\.00 GiB, at the node 'make[05]'"] * len(refused)
+    found = outcomes(IMPORTS, "models.load(Settings(model=given))", files)
+    assert_outcomes(found, [*expected, "MachineError There isn't enough memory to prepare"])
+
+
+def unrolled(count):
+    """Each step gets its own copy of the body's weight."""
+    loop = """(float[1024] x) => (float[] y) {
+        y = Loop (n, "", x) <body = b (int64 i, bool c, float[1024] v) => (bool c, float[1024] u) {
+            u = Add(v, w) }> }"""
+    model = parse(loop, n=np.int64(count))
+    weight = onnx.numpy_helper.from_array(np.ones(1024, "f"), "w")
+    model.graph.node[0].attribute[0].g.initializer.append(weight)
+    return model
+
+
+@pytest.mark.parametrize(
+    "repeating",
+    [
+        lambda count: sum_of(count, "Add(a, b)", a=(32, 1), b=(1, 32)),
+        lambda count: sum_of(count, "ConstantOfShape(s)", s=np.int64([1024])),
+        unrolled,
+    ],
+    ids=["folded", "filled", "unrolled"],
+)
+def test_small_constants_count_together(tmp_path, monkeypatch, repeating):
+    monkeypatch.setattr(limits, "MAX_CONSTANT_BYTES", 2**16)
+    assert_repaired(repeating(10), tmp_path)
+    with pytest.raises(InputError, match="constants that are worked out ahead of time pass"):
+        load(repeating(40), tmp_path)
+
+
+def test_a_models_own_weights_bring_the_room_to_dequantise_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CONSTANT_BYTES", 0)
+    graph = """(float16[1,256] x) => (float16[] y) {
+        w = DequantizeLinear <axis=1, block_size=32> (q, scale, zero) t = Transpose(w) y = MatMul(x, t) }"""
+    int4 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+    weights = {"q": np.ones((64, 256), int4), "scale": np.ones((64, 8), "e"), "zero": np.zeros((64, 8), int4)}
+    assert load(parse(graph, 21, **weights), tmp_path).info.outputs[0].shape == (1, 64)
+
+
+@pytest.mark.parametrize("in_nodes", [False, True], ids=["small weights", "Constant nodes"])
+def test_no_saved_file_passes_protobufs_limit(tmp_path, monkeypatch, in_nodes):
+    """At a scale of 1 to 10,000. In the first case, only the repair makes the model too large."""
+    monkeypatch.setattr(onnx_file, "MAX_INLINE_BYTES", 180_000)
+    model = sum_of(60, "Add(a, b)", a=(32, 1), b=(1, 32))
+    if in_nodes:
+        model = sum_of(60, "Constant <value = float[1] {0}> ()")
+        for node in model.graph.node[::2]:
+            node.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.ones(1024, "f")))
+    loaded = load(model, tmp_path)
+    files = loaded.save(tmp_path / "run")
+    for path in (files.source, files.prepared):
+        assert path.stat().st_size < 180_000
+        assert_same(run(onnx.load(path), loaded.samples), run(model, loaded.samples))

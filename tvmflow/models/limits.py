@@ -10,6 +10,9 @@ MAX_NODES = 200_000
 MAX_TENSOR_ELEMENTS = 2**31 - 1
 MAX_INPUT_ELEMENTS = 2**30
 MAX_DATA_BYTES = 2**32
+MAX_CONSTANT_BYTES = 2**31
+CONSTANT_BYTES_A_WEIGHT = 64
+"""Widening or dequantising a weight takes several steps, and each makes a copy."""
 
 
 def check_node_count(count: int) -> None:
@@ -42,6 +45,31 @@ def check_data_size(path: Path, size: int) -> None:
             f"The arrays in the --data file {path} would unpack to {_gibibytes(size)}; the limit is "
             f"{_gibibytes(MAX_DATA_BYTES)}. Save only the inputs of one call."
         )
+
+
+class ConstantBudget:
+    """Counts the constants that are worked out ahead of time, each of which may be within the tensor limit.
+
+    One that is dropped again still counts, so that the limit bounds time as well as memory.
+    """
+
+    def __init__(self, weights: int) -> None:
+        """`weights` is the number of values that the model's file holds."""
+        self._limit = MAX_CONSTANT_BYTES + CONSTANT_BYTES_A_WEIGHT * weights
+        self._spent = 0
+
+    def check(self, node: str, size: int) -> None:
+        """Call before making a constant of so many bytes."""
+        if self._spent + size > self._limit:
+            where = f", at the node {node!r}" if node else ""
+            raise InputError(
+                "The constants that are worked out ahead of time pass this model's limit of "
+                f"{_gibibytes(self._limit)}{where}. Use smaller shapes, or pass large constants as inputs."
+            )
+
+    def spend(self, node: str, size: int) -> None:
+        self.check(node, size)
+        self._spent += size
 
 
 def _gibibytes(size: int) -> str:

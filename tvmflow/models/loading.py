@@ -10,13 +10,13 @@ import onnx
 
 from tvmflow.config.settings import Settings
 from tvmflow.domain.model import RETURNED_FILE, SEEDED_NOTICE, ModelFiles, ModelInfo, by_input_name
-from tvmflow.errors import InputError
+from tvmflow.errors import InputError, MachineError
 from tvmflow.models import zoo
 from tvmflow.models.arrays import read_arrays, read_shapes
 from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
-from tvmflow.models.onnx_file import Found, read_onnx
+from tvmflow.models.onnx_file import Found, read_onnx, within_protobuf
 from tvmflow.models.precision import round_products
 from tvmflow.models.protos import default_opset, fed_inputs, tensor_spec
 from tvmflow.models.python_file import PYTHON_SOURCE, load_python, load_returned
@@ -48,7 +48,13 @@ def load(settings: Settings, on_gpu: Callable[[], bool] = lambda: False) -> Load
         return load_python(Path(match["file"]).expanduser().absolute(), match["function"], settings)
     if Path(settings.model).name == RETURNED_FILE:
         return load_returned(Path(settings.model), settings)
-    return _load_onnx(find_onnx(settings.model), settings, on_gpu)
+    try:
+        with within_protobuf():
+            return _load_onnx(find_onnx(settings.model), settings, on_gpu)
+    except MemoryError:
+        raise MachineError(
+            "There isn't enough memory to prepare the model. Use smaller shapes, or a larger machine."
+        ) from None
 
 
 def reopen(folder: Path, settings: Settings, on_gpu: Callable[[], bool]) -> ModelFiles:

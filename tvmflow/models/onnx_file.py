@@ -1,5 +1,6 @@
 """Read and write ONNX files, and say what a file is when it isn't one."""
 
+import contextlib
 import functools
 import math
 import zipfile
@@ -8,14 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper
 
 from tvmflow.errors import InputError
-from tvmflow.models.protos import all_nodes
+from tvmflow.models.protos import stored_tensors
 
 # Protobuf can't write a message of 2 GiB.
 MAX_INLINE_BYTES = 1_800_000_000
+SMALL_BYTES, TINY_BYTES = 2**16, 2**10
+"""Shapes and axes are read from the file itself, so small tensors stay in it while they fit."""
 
 LFS_POINTER = b"version https://git-lfs"
 FROM_PYTORCH = (
@@ -56,34 +59,46 @@ def read_onnx(path: Path, beside: Callable[[str], Path] | None = None) -> onnx.M
     # Protobuf reads many other files without complaint, as messages that lack these.
     if not model.graph.output or (not model.opset_import and model.ir_version >= 3):
         raise InputError(f"{path} isn't an ONNX model: it is {_what_it_is(path)}.")
-    for tensor in _tensors(model):
+    for tensor in stored_tensors(model):
         if external_data_helper.uses_external_data(tensor):
             _load_external(tensor, path, locate)
     return model
 
 
 def write_onnx(model: onnx.ModelProto, path: Path) -> None:
-    if sum(map(_size_in_bytes, model.graph.initializer)) < MAX_INLINE_BYTES:
+    sizes = list(map(_size_in_bytes, stored_tensors(model)))
+    if sum(sizes) >= MAX_INLINE_BYTES:
+        small = sum(size for size in sizes if size < SMALL_BYTES)
+        model = _with_external_data(model, path, SMALL_BYTES if small < MAX_INLINE_BYTES else TINY_BYTES)
+    with within_protobuf():
         onnx.save(model, path)
-        return
+
+
+@contextlib.contextmanager
+def within_protobuf() -> Iterator[None]:
+    try:
+        yield
+    except EncodeError as error:
+        raise InputError(
+            "A part of the model is over protobuf's limit of 2 GiB, or there isn't enough memory to write "
+            "it. Tune it in parts: onnx.utils.extract_model cuts them out."
+        ) from error
+
+
+def _with_external_data(model: onnx.ModelProto, path: Path, least: int) -> onnx.ModelProto:
+    """Return a copy whose tensors of at least so many bytes are saved beside it."""
     weights = path.with_name(f"{path.name}.data")
     weights.unlink(missing_ok=True)  # ONNX would append to it.
-    emptied = onnx.ModelProto()
-    emptied.CopyFrom(model)
-    onnx.save(emptied, path, save_as_external_data=True, location=weights.name, size_threshold=2**16)
+    marked = onnx.ModelProto()
+    marked.CopyFrom(model)
+    for tensor in stored_tensors(marked):
+        if tensor.HasField("raw_data") and _size_in_bytes(tensor) >= least:
+            external_data_helper.set_external_data(tensor, weights.name)
+    return marked
 
 
 def _size_in_bytes(tensor: onnx.TensorProto) -> int:
     return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-
-
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in all_nodes(nodes):
-            for attribute in node.attribute:
-                yield attribute.t
-                yield from attribute.g.initializer
 
 
 def _load_external(tensor: onnx.TensorProto, model_path: Path, locate: Callable[[str], Path]) -> None:

@@ -23,6 +23,17 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from all_nodes(attribute.g.node)
 
 
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The weights and the values of Constant nodes, also in functions, branches and loop bodies."""
+    yield from model.graph.initializer
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in all_nodes(nodes):
+            for attribute in node.attribute:
+                if attribute.t.data_type:
+                    yield attribute.t
+                yield from attribute.g.initializer
+
+
 def qualified_name(domain: str, operator: str) -> str:
     return operator if domain in ONNX_DOMAINS else f"{domain}.{operator}"
 

@@ -44,6 +44,10 @@ class LoadedModel(ABC):
                 f"Can't save the model in {folder}: {error.strerror or error}. "
                 "Free some space, or set TVMFLOW_HOME to a folder that you can write to."
             ) from error
+        except MemoryError:
+            raise MachineError(
+                "There isn't enough memory to save the model. Use smaller shapes, or a larger machine."
+            ) from None
         return saved_files(folder)
 
     @abstractmethod

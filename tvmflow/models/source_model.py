@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 import onnx
+from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import helper, version_converter
 
 from tvmflow.domain.model import FACTS_KEY, GraphFacts
@@ -18,6 +19,7 @@ REFERENCE_IR_VERSIONS = range(4, 15)
 CONVERSION_ERRORS = (
     RuntimeError,
     ValueError,
+    EncodeError,  # The converter takes the model as one message, of up to 2 GiB.
     version_converter.ConvertError,
     onnx.shape_inference.InferenceError,
 )

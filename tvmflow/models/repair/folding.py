@@ -41,6 +41,7 @@ def fold(node: Node, is_rewritten: bool) -> list[Tensor] | None:
             return None
     if not constant:
         return None
+    node.builder.check_room(sum(math.prod(each.shape) * each.dtype.itemsize for each in inferred or ()))
 
     proto = node.proto()
     feeds = {name: node.constant(index) for index, name in enumerate(proto.input) if name}

@@ -1,5 +1,6 @@
 """Rewrite a whole model, and account for each repair and each node that is beyond repair."""
 
+import math
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ import numpy as np
 import onnx
 
 from tvmflow.errors import InputError
-from tvmflow.models.protos import default_opset, fed_inputs, qualified_name, tensor_spec
+from tvmflow.models.limits import ConstantBudget
+from tvmflow.models.protos import default_opset, fed_inputs, qualified_name, stored_tensors, tensor_spec
 from tvmflow.models.repair import padded
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.operators import CONSTANT_OPERANDS, check_computable, why_not
@@ -38,7 +40,8 @@ class Prepared:
 def prepare(source: onnx.ModelProto, keeps_halves: Callable[[], bool]) -> Prepared:
     """The source's nodes must have names, and its inputs fixed shapes."""
     graph = source.graph
-    rewriter = Rewriter(source.functions, keeps_halves)
+    weights = sum(math.prod(tensor.dims) for tensor in stored_tensors(source))
+    rewriter = Rewriter(source.functions, keeps_halves, ConstantBudget(weights))
     scope = Scope(ChainMap(), default_opset(source.opset_import) or onnx.defs.onnx_opset_version())
     rewriter.add_weights(graph, scope)
     inputs = {value.name: _input(rewriter, value) for value in fed_inputs(graph)}

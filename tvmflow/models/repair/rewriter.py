@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 
 from tvmflow.errors import InputError
-from tvmflow.models.limits import check_node_count
+from tvmflow.models.limits import ConstantBudget, check_node_count
 from tvmflow.models.protos import attribute_value, default_opset, dense, qualified_name
 from tvmflow.models.repair import padded, rules
 from tvmflow.models.repair.folding import fold, takes_tensors
@@ -47,8 +48,14 @@ class Scope:
 
 
 class Rewriter(Builder):
-    def __init__(self, functions: Iterable[onnx.FunctionProto], keeps_halves: Callable[[], bool]) -> None:
-        self.writer = Writer()
+    def __init__(
+        self,
+        functions: Iterable[onnx.FunctionProto],
+        keeps_halves: Callable[[], bool],
+        budget: ConstantBudget,
+    ) -> None:
+        self.writer = Writer(budget)
+        self._budget = budget
         self.origin = ""
         """The name of the model's node that is being worked on."""
         self._functions = {(qualified_name(f.domain, f.name), f.overload): f for f in functions}
@@ -63,6 +70,14 @@ class Rewriter(Builder):
 
     def only_if(self, condition: Tensor) -> AbstractContextManager[None]:
         return self.input_checks.only_if(condition)
+
+    def check_room(self, size: int) -> None:
+        self._budget.check(self.origin, size)
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        tensor = super().constant(values, dtype)
+        self._budget.spend(self.origin, tensor.nbytes)
+        return tensor
 
     def apply_all(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
         operands: list[Value] = [

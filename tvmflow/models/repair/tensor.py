@@ -31,6 +31,10 @@ class Builder(ABC):
     def only_if(self, condition: "Tensor") -> AbstractContextManager[None]:
         """The nodes added meanwhile are computed anyway, but refuse no input unless the condition holds."""
 
+    @abstractmethod
+    def check_room(self, size: int) -> None:
+        """Call before making a constant of so many bytes, if it may be far larger than its operands."""
+
     def apply(self, operator: str, *inputs: "Operand", **attributes: Any) -> "Tensor":
         return self.apply_all(operator, 1, *inputs, **attributes)[0]
 
@@ -58,6 +62,10 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def is_constant(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tvmflow.models.limits import check_tensor_size
+from tvmflow.models.limits import ConstantBudget, check_tensor_size
 from tvmflow.models.repair.node import IR_VERSION, OPSET, Node, type_of
 from tvmflow.models.repair.operators import check_computable
 from tvmflow.models.repair.tensor import Refusal, Tensor
@@ -23,7 +23,8 @@ class _Written:
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, budget: ConstantBudget) -> None:
+        self._budget = budget
         self._written: list[_Written] = []
 
     def write(self, node: Node, origin: str) -> list[Tensor]:
@@ -71,6 +72,7 @@ class Writer:
             return names[tensor]
 
         needed = self._needed({tensor for _, tensor in outputs})
+        self._count_constants(needed)
         left = Counter(each.origin for each in needed)
         for each in needed:
             left[each.origin] -= 1
@@ -87,6 +89,19 @@ class Writer:
         graph.input.extend(helper.make_value_info(name, type_of(tensor)) for name, tensor in inputs.items())
         graph.output.extend(helper.make_value_info(name, type_of(tensor)) for name, tensor in outputs)
         return model
+
+    def _count_constants(self, needed: Sequence[_Written]) -> None:
+        """Count what TVM will fold, and stored weights, since each unrolled step gets a copy of its own."""
+        fixed: set[Tensor] = set()
+        for each in needed:
+            operands = {value for value in each.node.inputs if isinstance(value, Tensor)}
+            new = {tensor for tensor in operands - fixed if tensor.is_constant}
+            fixed |= new
+            counted = [tensor for tensor in new if isinstance(tensor.data, onnx.TensorProto)]
+            if operands <= fixed:
+                fixed.update(each.results)
+                counted += each.results
+            self._budget.spend(each.origin, sum(tensor.nbytes for tensor in counted))
 
     def _needed(self, wanted: set[Tensor]) -> list[_Written]:
         needed = []

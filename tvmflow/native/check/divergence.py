@@ -1,5 +1,6 @@
 """Compare a model's inner values with ONNX Runtime's, to name the first node that TVM gets wrong."""
 
+import contextlib
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ def find_divergence(job: FindDivergence) -> Divergence | None:
     files = job.model
     if files.function:
         return None
-    source, prepared = onnx.load(files.source), onnx.load(files.prepared)
+    source, prepared = (onnx.load(path, load_external_data=False) for path in (files.source, files.prepared))
     # A prepared model's tensors keep the names that they have in the source.
     tensors = typed_tensors(prepared)
     producers = {name: node for node in source.graph.node for name in node.output if name in tensors}
@@ -33,9 +34,10 @@ def find_divergence(job: FindDivergence) -> Divergence | None:
     del prepared.metadata_props[:]  # They speak of outputs that are about to be replaced.
 
     for names in _rounds({name: math.prod(tensors[name].shape) for name in tensors if name in producers}):
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            theirs = _with_outputs(source, names, Path(folder, "source.onnx"))
-            ours = _with_outputs(prepared, names, Path(folder, "prepared.onnx"))
+        with (
+            _with_outputs(source, names, files.source) as theirs,
+            _with_outputs(prepared, names, files.prepared) as ours,
+        ):
             if (expected := references.of_source(theirs, job.environment.threads, inputs)) is None:
                 return None
             actual = references.unscheduled(replace(files, prepared=ours), job.environment)(inputs.values())
@@ -61,8 +63,11 @@ def _rounds(sizes: dict[str, int]) -> Iterator[list[str]]:
         yield names
 
 
-def _with_outputs(model: onnx.ModelProto, names: Sequence[str], path: Path) -> Path:
+@contextlib.contextmanager
+def _with_outputs(model: onnx.ModelProto, names: Sequence[str], original: Path) -> Iterator[Path]:
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    onnx.save(model, path)
-    return path
+    # Beside the original, whose weights may lie in a file of their own.
+    with tempfile.NamedTemporaryFile(suffix=".onnx", dir=original.parent) as file:
+        onnx.save(model, file.name)
+        yield Path(file.name)

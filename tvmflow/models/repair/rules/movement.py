@@ -51,13 +51,15 @@ def counting(node: Node) -> Rewritten:
     start, limit, step = (node.constant(index).reshape(()) for index in range(3))
     count = max(math.ceil(float(limit - start) / float(step)), 0)
     check_tensor_size("Range", [count])
+    node.builder.check_room(8 * count)
     return node.x.like(start + np.arange(count) * step)
 
 
 @rule("EyeLike", note=None)
 def eye(node: Node) -> Rewritten:
     dtype = helper.tensor_dtype_to_np_dtype(node["dtype"]) if node["dtype"] else node.x.dtype
-    return node.builder.constant(np.eye(node.x.shape[0], node.x.shape[1], node["k"]), dtype)
+    node.builder.check_room(node.x.size * dtype.itemsize)
+    return node.builder.constant(np.eye(node.x.shape[0], node.x.shape[1], node["k"], dtype))
 
 
 @rule("Reshape", note=None)
@@ -160,6 +162,7 @@ def space_to_depth(node: Node) -> Rewritten:
 @rule("Trilu", note=None)
 def triangle(node: Node) -> Rewritten:
     x, limit = node.x, node.optional(1)
+    node.builder.check_room(8 * math.prod(x.shape[-2:]))
     diagonal = node.builder.constant(np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None], np.int64)
     limit = diagonal.like(0) if limit is None else limit.reshape()
     return x.replace(diagonal < limit if node["upper"] else diagonal > limit, 0)

@@ -45,6 +45,7 @@ def resize(node: Node) -> Rewritten:
     check_tensor_size("Resize", shape)
     if not all(shape):
         return x.like(np.zeros(shape))
+    node.builder.check_room(32 * max(shape))  # The places and weights along one axis.
     if node["mode"] == "nearest" and axes and _only_repeats(node, axes):
         scales = np.divide(shape, x.shape, dtype=np.float32)
         given = node.optional(2)
