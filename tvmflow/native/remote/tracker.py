@@ -74,9 +74,10 @@ def _fleets(summary: Mapping[str, Any]) -> dict[str, Fleet]:
             proxied.update(proxy[1].split(","))
         else:
             direct[name] += 1
-    # A proxy doesn't list itself again with a tracker that has restarted, so the queues count too.
-    free = Counter({key: queue["free"] for key, queue in summary["queue_info"].items()})
-    return {key: Fleet(count, count > direct[key]) for key, count in ((direct + proxied) | free).items()}
+    fleets = {key: Fleet(count, False) for key, count in direct.items()}
+    for key, count in proxied.items():
+        fleets[key] = Fleet(max(direct[key] + count, summary["queue_info"][key]["free"]), True)
+    return fleets
 
 
 def _no_such_key(address: DeviceAddress, keys: list[str]) -> str:
