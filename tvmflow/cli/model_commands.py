@@ -3,7 +3,7 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +13,7 @@ from tvmflow.cli.watching import watch
 from tvmflow.config.options import BY_NAME, parse_options
 
 if TYPE_CHECKING:
-    from tvmflow.tracking.registry import Version
+    from tvmflow.tracking.registry_listing import ListedVersion
 
 DATA_HELP = "An .npz of sample inputs, in place of those stored with the model."
 Address = Annotated[
@@ -32,55 +32,35 @@ def models(
 ) -> None:
     """List the registered versions, with their target, latency and state."""
     from tvmflow.report import text
-    from tvmflow.tracking import registry
-    from tvmflow.tracking.registry_download import identity_of
-    from tvmflow.tracking.store import reaching_store
+    from tvmflow.tracking.registry_listing import list_versions
 
-    with reaching_store() as client:
-        names = [name] if name else sorted(registry.names(client))
-        found = [one for each in names for one in registry.versions(client, each) if one.compiled]
-        rows = [_row(one, identity_of(client, one)) for one in found]
+    rows = list_versions(name)
     if as_json:
-        typer.echo(json.dumps(rows, indent=2))
+        typer.echo(json.dumps([row.model_dump() for row in rows], indent=2))
         return
     if not rows:
         typer.echo("No compiled model is registered. `tvmflow tune MODEL` makes one.")
         return
     header = ["Name", "Version", "Aliases", "Target", "Latency", "State", "Weights", "Runs here"]
     print_table(text.TextTable(header, [_cells(row) for row in rows]))
+    for row in rows:
+        if row.missing_files:
+            typer.echo(f"{row.model_uri} can't run: {row.missing_files}.")
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
+def _cells(row: "ListedVersion") -> list[str]:
     from tvmflow.report import text
 
     return [
-        row["name"],
-        str(row["version"]),
-        ",".join(row["aliases"]) or "-",
-        row["target"],
-        text.milliseconds(row["latency_ms"]),
-        row["state"],
-        " ".join([row["weights"], row["model_sha256"][:8], *row["model_sha256"].split("-")[1:]]),
-        "yes" if row["runs_here"] else "no",
+        row.name,
+        str(row.version),
+        ",".join(row.aliases) or "-",
+        row.target,
+        text.milliseconds(row.latency_ms),
+        row.state or "-",
+        " ".join([row.weights or "-", row.model_sha256[:8], *row.model_sha256.split("-")[1:]]),
+        "yes" if row.runs_here else "no",
     ]
-
-
-def _row(version: "Version", identity: str) -> dict[str, Any]:
-    from tvmflow.tracking import registry_tags as tags
-
-    return {
-        "name": version.name,
-        "version": version.number,
-        "model_uri": version.uri,
-        "aliases": version.aliases,
-        "target": version.tags[tags.TARGET],
-        "latency_ms": version.latency_ms,
-        "state": version.state,
-        "weights": version.weights,
-        "model_sha256": identity,
-        "runs_here": version.mismatch() is None,
-        "run_id": version.run_id,
-    }
 
 
 def promote(

@@ -107,7 +107,8 @@ class Projection:
 
     @property
     def _projected_entries(self) -> int:
-        return int(self._tags.get(tags.PROJECTED, 0))
+        told = self._tags.get(tags.PROJECTED, "")
+        return int(told) if told.isdecimal() else 0
 
     def _remember(self, run: Run) -> None:
         self._params, self._tags, self._metrics = run.data.params, run.data.tags, run.data.metrics

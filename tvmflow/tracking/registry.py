@@ -1,21 +1,31 @@
 """Model versions and their aliases in the MLflow registry."""
 
 import json
+import math
 import re
+import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, Self
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from pydantic import TypeAdapter
 
-from tvmflow.errors import InputError, did_you_mean
+from tvmflow.errors import InputError, TvmflowError, did_you_mean
 from tvmflow.runtime import Manifest, guard
+from tvmflow.runtime.manifest import PROVENANCE_FILE
+from tvmflow.tracking import flavor
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import NOT_FOUND, all_pages
+from tvmflow.tracking.store import NOT_FOUND, all_pages, repository
 
 CHAMPION = "champion"
+
+_MANIFEST = TypeAdapter(Manifest)
+_NO_FILES = {"library": "", "sha256": "", "inputs": (), "outputs": ()}
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,11 @@ class Version:
 
     @property
     def latency_ms(self) -> float | None:
-        return float(self.tags[tags.LATENCY]) if tags.LATENCY in self.tags else None
+        try:
+            latency = float(self.tags.get(tags.LATENCY, ""))
+        except ValueError:
+            return None
+        return latency if 0 < latency < math.inf else None
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -78,8 +92,7 @@ class Version:
         """Say why this machine can't run it, if it can't. Nothing is downloaded."""
         if not self.compiled:
             return "it isn't a model that tvmflow compiled"
-        files = {"library": "", "sha256": "", "inputs": (), "outputs": ()}
-        return guard.mismatch(Manifest.of(self.needs | files))
+        return guard.mismatch(Manifest.of(self.needs | _NO_FILES))
 
 
 def registered_name(wanted: str) -> str:
@@ -96,7 +109,8 @@ def versions(client: MlflowClient, name: str) -> list[Version]:
     aliases = _aliases(client, name)
     quoted = f'"{name}"' if "'" in name else f"'{name}'"
     found = all_pages(client.search_model_versions, filter_string=f"name = {quoted}")
-    return sorted((Version.of(one, aliases) for one in found if one.name == name), key=lambda one: one.number)
+    named = (_read(client, one, aliases) for one in found if one.name == name)
+    return sorted(named, key=lambda one: one.number)
 
 
 def find(client: MlflowClient, name: str, which: str | int) -> Version:
@@ -116,7 +130,9 @@ def find(client: MlflowClient, name: str, which: str | int) -> Version:
 def holder(client: MlflowClient, name: str, alias: str) -> Version | None:
     aliases = _aliases(client, name)
     return (
-        Version.of(client.get_model_version(name, str(aliases[alias])), aliases) if alias in aliases else None
+        _read(client, client.get_model_version(name, str(aliases[alias])), aliases)
+        if alias in aliases
+        else None
     )
 
 
@@ -143,6 +159,30 @@ def if_permitted(delete: Callable[[], object]) -> bool:
             raise
         return False
     return True
+
+
+def _read(client: MlflowClient, found: Any, aliases: Mapping[str, int]) -> Version:
+    """Anyone can edit a tag in the UI. The tags of a build only repeat its files, which stand in for them."""
+    version = Version.of(found, aliases)
+    if not version.tags.keys() & {tags.NEEDS, tags.RELEASE} or _has_sound_tags(version):
+        return version
+    restored = {key: value for key, value in version.tags.items() if key != tags.NEEDS}
+    location = client.get_model_version_download_uri(version.name, str(version.number))
+    with (
+        suppress(MlflowException, OSError, TvmflowError),
+        tempfile.TemporaryDirectory(prefix="tvmflow-") as folder,
+    ):
+        repository(client, location).download_artifacts(PROVENANCE_FILE, folder)
+        restored |= tags.build_tags(flavor.read_provenance(Path(folder)))
+    return replace(version, tags=restored)
+
+
+def _has_sound_tags(version: Version) -> bool:
+    try:
+        _MANIFEST.validate_python(version.needs | _NO_FILES | {"format_version": version.format_version})
+    except (KeyError, TypeError, ValueError):
+        return False
+    return all(version.tags.get(key) for key in (tags.IDENTITY, tags.TARGET, tags.WEIGHTS))
 
 
 def _registered_model(client: MlflowClient, name: str) -> Any | None:

@@ -16,12 +16,14 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
+from tvmflow.config.secrets import redact
 from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
+from tvmflow.runtime import IncompatibleModelError, Manifest
 from tvmflow.runtime.manifest import COMPILED, FAILED, MANIFEST_FILE, PROVENANCE_FILE, VERIFIED
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import NOT_FOUND, StoreError, get_run, reaching_store
+from tvmflow.tracking.store import NOT_FOUND, StoreError, get_run, reaching_store, repository
 
 VERSION_ADDRESS = re.compile(r"(models:/)?(?P<name>[^/:@]+)(/(?P<number>\d+|latest)|(?P<alias>@[^/@]+))?/?")
 LOGGED_ADDRESS = re.compile(r"models:/(?P<id>m-[0-9a-f]{32})/?")
@@ -88,6 +90,30 @@ def provenance_of(client: MlflowClient, version: registry.Version) -> Provenance
     return None
 
 
+def missing_files(client: MlflowClient, version: registry.Version) -> str | None:
+    """Say which of the files that loading needs the store lacks, if any. Only the manifest is downloaded."""
+    location = stored_version(client, version).location
+    files = repository(client, location)
+    present = {one.path for one in files.list_artifacts()}
+    if not present:
+        return f"its files are gone from {redact(location)}"
+    if not version.compiled:
+        return None
+    present |= {one.path for one in files.list_artifacts(COMPILED)}
+    manifest = f"{COMPILED}/{MANIFEST_FILE}"
+    needed = {"MLmodel", PROVENANCE_FILE, flavor.CODE, manifest}
+    if manifest in present:
+        with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
+            try:
+                listed = Manifest.read(Path(files.download_artifacts(manifest, folder)).parent).files
+            except IncompatibleModelError:  # Damaged, or of a later format: loading it says which.
+                listed = {}
+        needed |= {f"{COMPILED}/{name}" for name in listed}
+    if lost := sorted(needed - present):
+        return f"some of its files are gone from {redact(location)}: {', '.join(lost)}"
+    return None
+
+
 def identity_of(client: MlflowClient, version: registry.Version) -> str:
     """Equal for builds of the same graph, weights, input shapes and precision."""
     if tags.PRECISION in version.tags:
@@ -120,11 +146,14 @@ def build_for_here(client: MlflowClient, holder: registry.Version) -> registry.V
         return holder
     usable = holder.state != FAILED and holder.mismatch() is None
     builds = [one for one in builds_of(client, holder) if one.state == VERIFIED and one.mismatch() is None]
+    builds.sort(key=preference)
     if holder in builds:
         # On its own target the holder was chosen side by side, which beats latencies from different days.
-        builds = [one for one in builds if one == holder or not one.has_target_of(holder)]
+        builds.sort(key=lambda one: one != holder and one.has_target_of(holder))
+    if len(builds) > 1:
+        return next((one for one in builds if not missing_files(client, one)), builds[0])
     if builds:
-        return min(builds, key=preference)
+        return builds[0]
     if usable:
         return holder
     raise MachineError(

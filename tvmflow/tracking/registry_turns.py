@@ -4,7 +4,6 @@ MLflow can't set an alias conditionally, but it does hand out version numbers at
 tickets: a version is created with a claim, and waits until no earlier version has one.
 """
 
-import json
 import os
 import socket
 import time
@@ -15,7 +14,9 @@ from functools import partial
 import psutil
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from pydantic import Field, ValidationError
 
+from tvmflow.domain.frozen import Frozen
 from tvmflow.tracking import registry
 from tvmflow.tracking import registry_tags as tags
 
@@ -23,9 +24,15 @@ LONGEST_TURN = 300
 """Seconds after which a claim is taken for that of a run that died."""
 
 
+class _Claim(Frozen):
+    host: str
+    pid: int = Field(gt=0, lt=2**31)
+    time: float
+
+
 def claim(at: float | None = None) -> dict[str, str]:
-    held = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time() if at is None else at}
-    return {tags.CLAIM: json.dumps(held)}
+    held = _Claim(host=socket.gethostname(), pid=os.getpid(), time=time.time() if at is None else at)
+    return {tags.CLAIM: held.model_dump_json()}
 
 
 @contextmanager
@@ -47,9 +54,10 @@ def turn_of(client: MlflowClient, version: registry.Version) -> Iterator[None]:
 
 
 def _is_deciding(version: registry.Version) -> bool:
-    if tags.CLAIM not in version.tags:
+    try:
+        held = _Claim.model_validate_json(version.tags.get(tags.CLAIM, ""))
+    except ValidationError:  # No run wrote this, so none is behind it.
         return False
-    held = json.loads(version.tags[tags.CLAIM])
-    if held["host"] == socket.gethostname() and not psutil.pid_exists(held["pid"]):
+    if held.host == socket.gethostname() and not psutil.pid_exists(held.pid):
         return False
-    return bool(time.time() - held["time"] < LONGEST_TURN)
+    return abs(time.time() - held.time) < LONGEST_TURN

@@ -23,14 +23,12 @@ from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import cures
 from tvmflow.report.text import safe_name
 from tvmflow.tracking import runs, tags
-from tvmflow.tracking.store import reaching_store
+from tvmflow.tracking.store import REQUESTS_AT_ONCE, reaching_store
 
 FORMAT_VERSION = 1
 ARTIFACT = "records/reuse.json"
 UNKNOWN = "unknown"
 NOTHING = "none"
-REQUESTS_AT_ONCE = 4
-"""As many as `mlflow server` has workers by default."""
 
 
 class Reusable(Frozen):

@@ -1,7 +1,6 @@
 """Finding runs by the names that people use, and reading their journals."""
 
 import math
-import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,6 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.errors import InputError, did_you_mean
@@ -20,7 +18,7 @@ from tvmflow.journal.file import Reader
 from tvmflow.journal.folder import RunFolder
 from tvmflow.report.history import History
 from tvmflow.tracking import tags
-from tvmflow.tracking.store import NOT_FOUND, all_pages, get_run, reaching_store
+from tvmflow.tracking.store import NOT_FOUND, all_pages, get_run, reaching_store, repository
 
 TUNING_RUNS = f"tags.`{tags.FORMAT}` LIKE '%'"
 NEWEST_FIRST = "attributes.start_time DESC"
@@ -120,10 +118,7 @@ def history_of(run_id: str) -> History:
 
 
 def download(client: MlflowClient, run: Run, artifact: str, folder: str) -> Path:
-    """The client's own method would fetch the whole run twice more, and search its models."""
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    repository = get_artifact_repository(run.info.artifact_uri, tracking_uri=client.tracking_uri)
-    return Path(repository.download_artifacts(artifact, folder))
+    return Path(repository(client, run.info.artifact_uri).download_artifacts(artifact, folder))
 
 
 def _listed(run: Run) -> ListedRun:

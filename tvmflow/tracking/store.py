@@ -10,6 +10,8 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tvmflow.config.secrets import read_address, redact_error
 from tvmflow.errors import MachineError, TvmflowError
@@ -18,6 +20,8 @@ from tvmflow.report.text import shorten
 DEFAULT_EXPERIMENT_ID = "0"
 NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 """MLflow gives the second code for some names and ids that it doesn't have."""
+REQUESTS_AT_ONCE = 4
+"""As many as `mlflow server` has workers by default."""
 
 _experiment_of_run: dict[str, str] = {}
 """Lets `experiment_of` answer while the store is down."""
@@ -77,6 +81,12 @@ def all_pages(search: Callable[..., Any], **arguments: object) -> Iterator[Any]:
         yield from page
         if not (token := page.token):
             return
+
+
+def repository(client: MlflowClient, location: str) -> ArtifactRepository:
+    """The client's own methods for files would fetch their run twice more, and search its models."""
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    return get_artifact_repository(location, tracking_uri=client.tracking_uri)
 
 
 def get_run(client: MlflowClient, run_id: str) -> Run | None:

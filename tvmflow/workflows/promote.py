@@ -2,10 +2,10 @@
 
 import shlex
 
-from tvmflow.errors import InputError
+from tvmflow.errors import InputError, MachineError
 from tvmflow.runtime.manifest import FAILED, VERIFIED
 from tvmflow.tracking import registry
-from tvmflow.tracking.registry_download import locate
+from tvmflow.tracking.registry_download import locate, missing_files
 from tvmflow.tracking.store import reaching_store
 
 
@@ -25,6 +25,10 @@ def promote(address: str, alias: str = registry.CHAMPION, allow_unverified: bool
             "To promote it as it is, add --unverified."
         )
     with reaching_store() as client:
+        if problem := missing_files(client, version):
+            raise MachineError(
+                f"{version.uri} can't be promoted: {problem}. Restore them, or tune the model again."
+            )
         before = registry.holder(client, version.name, alias)
         client.set_registered_model_alias(version.name, alias, str(version.number))
     sentence = f"{version.name}@{alias} is now version {version.number}"
