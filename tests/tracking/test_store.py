@@ -98,3 +98,13 @@ def test_a_server_that_is_down_is_named_without_its_credentials(client, monkeypa
             store.check_store()
         assert "hunter2" not in str(raised.value) and raised.value.__cause__ is None
         assert links.run_link("0" * 32).startswith(f"http://{address}/#/")
+
+
+def test_set_experiment_beats_the_variable(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "from the shell")
+    # Both are put back afterwards.
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "")
+    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
+    chosen = mlflow.set_experiment("from the script")
+    assert client.get_run(open_with()).info.experiment_id == chosen.experiment_id
+    assert client.get_run(open_with(experiment="Default")).info.experiment_id == "0"

@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from tests.support.commands import run_command
 from tests.support.site import Site
 from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import artifacts, own_store, track
+from tests.support.waiting import wait_until
 from tvmflow.errors import InputError
 from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder
@@ -97,3 +99,51 @@ def test_two_strategies_over_three_seeds_end_with_their_table(store_template, tm
             site.client.get_run(run_id).data.metrics["latency_ms"] for run_id in arm["run_ids"]
         )
         assert [arm["latency_ms"][end] for end in ("low", "median", "high")] == latencies
+
+
+@pytest.mark.scenario
+def test_sync_ends_a_killed_sweep_with_what_its_finished_runs_found(store_template, tmp_path, monkeypatch):
+    site = Site(tmp_path, store_template)
+    (tmp_path / "project.yaml").write_text(
+        "model: my net.onnx\nlayout: channels_last\nmeasure: none\nsweep: {trials: [0], seed: [0, 1, 2]}\n"
+    )
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", site.store)
+    monkeypatch.setenv("TVMFLOW_HOME", str(site.home))
+    with site.start("sweep", ".") as process:
+        wait_until(lambda: process.poll() is not None or site.journals(), 600)
+        (parent_id,) = [run.info.run_id for run in site.runs() if "tvmflow.sweep" in run.data.tags]
+        assert "still going on" in run_command("sync", parent_id, status=2)
+        wait_until(
+            lambda: process.poll() is not None or sum(bool(p.stat().st_size) for p in site.journals()) == 2,
+            600,
+        )
+        process.kill()
+        process.wait()
+    assert "stopped after 1 of its 3 runs" in run_command("sync", parent_id)
+    assert sorted(run.info.status for run in site.runs()) == ["FINISHED", "KILLED", "KILLED"]
+    (arm,) = json.loads((artifacts(site.client, parent_id) / "sweep.json").read_text())["arms"]
+    assert (arm["finished"], arm["failed"]) == (1, 0)
+    assert "up to date" in run_command("sync", parent_id)
+    assert "No run is waiting" in run_command("sync")
+
+
+def test_sync_finds_a_sweep_that_lost_its_store_and_counts_its_last_run(
+    store_template, tmp_path, monkeypatch
+):
+    def tuned_and_then_cut_off(settings, observer, parent_run_id, run_name):
+        track(SyntheticRun(tasks=1, trials=3), parent_run_id=parent_run_id, run_name=run_name)
+        assert "No run is waiting" in run_command("sync")
+        patch.setenv("MLFLOW_TRACKING_URI", "nowhere://")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tvmflow.workflows.sweep.run_tuning", tuned_and_then_cut_off)
+    (tmp_path / "project.yaml").write_text("model: segnet\nsweep: {layout: [nhwc, nchw]}")
+    with own_store(store_template, tmp_path) as client:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            sweep(tmp_path, {}, Observer())
+        (parent,) = client.search_runs(["0"], "attributes.status = 'RUNNING'")
+        assert "stopped after 1 of its 2 runs" in run_command("sync")
+        assert not RunFolder.of(parent.info.run_id).root.exists()
+    ended = client.get_run(parent.info.run_id)
+    assert ended.info.status == "KILLED"
+    assert "channels" in ended.data.tags["mlflow.note.content"]

@@ -1,4 +1,4 @@
-"""The commands that read, compare and complete runs: `runs`, `report`, `compare`, `sweep` and `sync`."""
+"""The commands that read, compare and mend runs: `runs`, `report`, `compare`, `sweep`, `sync`, `relocate`."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page 
 
 
 def register(app: typer.Typer) -> None:
-    for command in (runs, report, compare, sweep, sync):
+    for command in (runs, report, compare, sweep, sync, relocate):
         app.command()(command)
 
 
@@ -144,11 +144,31 @@ def sync(
         typer.Argument(metavar="[RUN_ID]", help="Default: every run here that the store lacks parts of."),
     ] = None,
 ) -> None:
-    """Complete a run in the store after an outage, and register its model if that was left to do."""
+    """Complete a run or a sweep in the store after an outage or a kill, and register a model that waits."""
     from tvmflow.cli.ending import ending_lines
+    from tvmflow.report.arms import arms_table
+    from tvmflow.tracking.links import run_link
+    from tvmflow.workflows.sweep import SweepResult
     from tvmflow.workflows.sync import sync, unsynced_runs
 
     waiting = [run] if run else list(unsynced_runs())
     for reference in waiting:
-        typer.echo("\n".join(ending_lines(sync(reference))))
+        synced = sync(reference)
+        if isinstance(synced, SweepResult):
+            typer.echo("\nThe sweep is ended. Medians over seeds, with their intervals:\n")
+            print_table(arms_table(synced.arms))
+            typer.echo("\n".join(["", *synced.errors, f"Sweep: {run_link(synced.run_id)}"]))
+        elif synced:
+            typer.echo("\n".join(ending_lines(synced)))
     typer.echo("\nThe store is up to date." if waiting else "No run is waiting for this store.")
+
+
+def relocate() -> None:
+    """Point an SQLite store at its files, after the folder that holds both was moved."""
+    from tvmflow.tracking import moved_store
+    from tvmflow.tracking.store import reaching_store
+
+    with reaching_store(may_have_moved=True) as client:
+        moves = moved_store.relocate(client.tracking_uri)
+    lines = [f"The store now looks in {new} for what was in {old}." for old, new in moves.items()]
+    typer.echo("\n".join(lines) or "This store hasn't moved.")

@@ -84,13 +84,13 @@ def read_state(path: Path) -> RunState:
 def is_open(path: Path) -> bool:
     """Say whether a living process is writing this journal."""
     try:
-        with _lock_of(path).acquire(blocking=False):
+        with lock_of(path).acquire(blocking=False):
             return False
     except filelock.Timeout:
         return True
 
 
-def _lock_of(path: Path) -> filelock.BaseFileLock:
+def lock_of(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(f"{path}.lock", thread_local=False)
 
 
@@ -104,7 +104,7 @@ class Journal:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # The wait outlasts another process's `is_open`.
-                opened.enter_context(_lock_of(path).acquire(timeout=0.5))
+                opened.enter_context(lock_of(path).acquire(timeout=0.5))
                 self._file = opened.enter_context(path.open("a+b", buffering=0))
                 self._load()
             except filelock.Timeout:

@@ -27,6 +27,11 @@ class RunFolder:
         return self.root / "journal.jsonl"
 
     @property
+    def sweep(self) -> Path:
+        """What a sweep's parent run has in place of a journal."""
+        return self.root / "sweep-progress.json"
+
+    @property
     def model(self) -> Path:
         """The source model and its sample inputs."""
         return self.root / "model"

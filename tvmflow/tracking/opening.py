@@ -18,11 +18,12 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelInfo
 from tvmflow.errors import InputError, MachineError
 from tvmflow.report.text import markdown, safe_name, shorten
-from tvmflow.tracking import tags
+from tvmflow.tracking import experiments, tags
 from tvmflow.tracking.links import run_page
-from tvmflow.tracking.store import DEFAULT_EXPERIMENT_ID, get_run, reaching_store, remember_experiment
+from tvmflow.tracking.store import get_run, reaching_store, remember_experiment
 
 SOURCE = "tvmflow"
+LAUNCHED_RUN = "MLFLOW_RUN_ID"
 EXPERIMENT_KIND = "mlflow.experimentKind"
 
 
@@ -50,14 +51,9 @@ def start_run(
 ) -> str:
     """Return the id of a running run, which is named after `subject` unless someone chose its name."""
     with reaching_store() as client:
-        launched = _launched_run(client)
-        active = mlflow.active_run()
-        parent = get_run(client, parent_run_id) if parent_run_id else active
-        host = launched or parent
-        if host and not experiment:
-            experiment_id = host.info.experiment_id
-        else:
-            experiment_id = _experiment_id(client, experiment)
+        experiment_id = experiment_for(client, experiment, parent_run_id)
+        launched, parent = _launched_run(client), _parent_run(client, parent_run_id)
+        os.environ.pop(LAUNCHED_RUN, None)  # So that a second run of this process doesn't adopt it too.
         first_tags = dict(run_tags or {})
         if launched and launched.info.experiment_id == experiment_id:
             run = launched
@@ -83,6 +79,12 @@ def start_run(
     return run_id
 
 
+def experiment_for(client: MlflowClient, experiment: str | None, parent_run_id: str | None = None) -> str:
+    """Return the id of the experiment that `start_run` would use."""
+    host = _launched_run(client) or _parent_run(client, parent_run_id)
+    return str(host.info.experiment_id) if host and not experiment else experiments.chosen(client, experiment)
+
+
 def is_ours(run: Run) -> bool:
     """Tell a run that tvmflow began from a user's own, which it only adds to."""
     return tags.SETTINGS in run.data.tags or run.data.tags.get(tags.SOURCE) == SOURCE
@@ -98,36 +100,18 @@ def fail_run(run_id: str, message: str) -> None:
             client.set_terminated(run_id, "FAILED")
 
 
+def _parent_run(client: MlflowClient, parent_run_id: str | None) -> Run | None:
+    return get_run(client, parent_run_id) if parent_run_id else mlflow.active_run()
+
+
 def _launched_run(client: MlflowClient) -> Run | None:
-    # Taken out of the environment, so that a second run of this process doesn't adopt it too.
-    run_id = os.environ.pop("MLFLOW_RUN_ID", None)
+    run_id = os.environ.get(LAUNCHED_RUN)
     if not run_id:
         return None
     run = get_run(client, run_id)
     if run is None or run.info.lifecycle_stage != "active":
         raise InputError(f"MLFLOW_RUN_ID names the run {run_id}, which this store doesn't have. Unset it.")
     return None if run.data.tags.keys() & {tags.FORMAT, tags.SETTINGS} else run
-
-
-def _experiment_id(client: MlflowClient, name: str | None) -> str:
-    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-    if not name:
-        return os.environ.get("MLFLOW_EXPERIMENT_ID") or DEFAULT_EXPERIMENT_ID
-    if client.get_experiment_by_name(name) is None:
-        try:
-            return str(client.create_experiment(name))
-        except MlflowException as error:
-            if error.error_code == "INVALID_PARAMETER_VALUE":
-                raise InputError(f"MLflow refuses the experiment's name: {error.message}") from None
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another run may have just created it.
-                raise
-    experiment = client.get_experiment_by_name(name)
-    if experiment.lifecycle_stage != "active":
-        raise InputError(
-            f"The experiment {name!r} is deleted. Choose another, or restore it: "
-            f"mlflow experiments restore --experiment-id {experiment.experiment_id}"
-        )
-    return str(experiment.experiment_id)
 
 
 def _open_on_runs_page(client: MlflowClient, experiment_id: str) -> None:

@@ -17,7 +17,7 @@ from tvmflow.report import verdict
 from tvmflow.report.description import SIGNATURE
 from tvmflow.report.history import History
 from tvmflow.report.text import shorten
-from tvmflow.tracking import artifacts, reuse, tags
+from tvmflow.tracking import artifacts, results, reuse, tags
 from tvmflow.tracking.metrics import new_metrics
 from tvmflow.tracking.retries import RetryRuns
 
@@ -87,6 +87,9 @@ class Projection:
         else:
             client.update_run(self._run_id, status=status)
         self._status = status
+
+    def link_metrics(self, client: MlflowClient) -> None:
+        results.link_metrics(client, self._run_id, self.history.state)
 
     def upload_essentials(self, client: MlflowClient) -> None:
         state = self.history.state

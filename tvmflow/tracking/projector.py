@@ -127,6 +127,7 @@ class Projector:
                     projection.upload_account(client)
                 if complete and not self._hurried:
                     projection.upload_sources(client)
+                    projection.link_metrics(client)
             finally:
                 # Last, so that whoever waits for the status finds the artifacts; and even if those fail.
                 if complete:

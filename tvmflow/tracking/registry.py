@@ -7,20 +7,23 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 
+import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.utils.uri import is_databricks_unity_catalog_uri, is_oss_unity_catalog_uri
 from pydantic import TypeAdapter
 
-from tvmflow.errors import InputError, TvmflowError, did_you_mean
+from tvmflow.config.settings import Settings
+from tvmflow.domain.model import ModelInfo
+from tvmflow.errors import InputError, MachineError, TvmflowError, did_you_mean
 from tvmflow.runtime import Manifest, guard
 from tvmflow.runtime.manifest import PROVENANCE_FILE
 from tvmflow.tracking import flavor
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import NOT_FOUND, all_pages, repository
+from tvmflow.tracking.store import all_pages, if_present, is_forbidden, repository
 
 CHAMPION = "champion"
 
@@ -100,7 +103,26 @@ def registered_name(wanted: str) -> str:
     return re.sub(r"""[/\\:@?#"\x00-\x1f]|^\.+""", "_", wanted.strip())[:200] or "model"
 
 
+def name_for(settings: Settings, model: ModelInfo) -> str | None:
+    """Return the name that a run will register its model as, if it will."""
+    return registered_name(settings.name or model.name) if settings.registers else None
+
+
+def require_supported() -> None:
+    if _is_unity_catalog():
+        raise MachineError(
+            "MLflow's registry here is Unity Catalog, which tvmflow doesn't support: it chooses versions by "
+            "their tags, and Unity Catalog's searches return none. Set MLFLOW_REGISTRY_URI to an MLflow "
+            "server or database, or tune with --no-register and load the model by its models:/m-ID address."
+        )
+
+
+def has_name(client: MlflowClient, name: str) -> bool:
+    return _registered_model(client, name) is not None
+
+
 def names(client: MlflowClient) -> list[str]:
+    require_supported()
     return [model.name for model in all_pages(client.search_registered_models)]
 
 
@@ -136,8 +158,18 @@ def holder(client: MlflowClient, name: str, alias: str) -> Version | None:
     )
 
 
+def of_logged_model(client: MlflowClient, model_id: str) -> Version | None:
+    """Return the version that was registered from it. A copy has that version's tags, but another source."""
+    if _is_unity_catalog():
+        return None
+    found = client.search_model_versions(f"source_path = 'models:/{model_id}'")
+    ours = [one for one in found if one.tags.keys() & {tags.NEEDS, tags.RELEASE}]
+    first = min(ours, key=lambda one: one.creation_timestamp, default=None)
+    return _read(client, first, _aliases(client, first.name)) if first else None
+
+
 def ensure_name(client: MlflowClient, name: str) -> None:
-    if _registered_model(client, name) is None:
+    if not has_name(client, name):
         try:
             client.create_registered_model(name)
         except MlflowException as error:
@@ -150,12 +182,12 @@ def set_tags(client: MlflowClient, version: Version, values: Mapping[str, str]) 
         client.set_model_version_tag(version.name, str(version.number), key, value)
 
 
-def if_permitted(delete: Callable[[], object]) -> bool:
-    """A server with accounts lets only a model's managers delete its tags and aliases. Say whether it did."""
+def if_permitted(change: Callable[[], object]) -> bool:
+    """Say whether the server allowed it. Only a model's managers may delete its tags and aliases."""
     try:
-        delete()
+        change()
     except MlflowException as error:
-        if error.get_http_status_code() != HTTPStatus.FORBIDDEN:
+        if not is_forbidden(error):
             raise
         return False
     return True
@@ -186,12 +218,13 @@ def _has_sound_tags(version: Version) -> bool:
 
 
 def _registered_model(client: MlflowClient, name: str) -> Any | None:
-    try:
-        return client.get_registered_model(name)
-    except MlflowException as error:
-        if error.error_code in NOT_FOUND:
-            return None
-        raise
+    require_supported()
+    return if_present(client.get_registered_model, name)
+
+
+def _is_unity_catalog() -> bool:
+    uri = mlflow.get_registry_uri()
+    return bool(is_databricks_unity_catalog_uri(uri) or is_oss_unity_catalog_uri(uri))
 
 
 def _aliases(client: MlflowClient, name: str) -> dict[str, int]:

@@ -23,7 +23,7 @@ from tvmflow.runtime import IncompatibleModelError, Manifest
 from tvmflow.runtime.manifest import COMPILED, FAILED, MANIFEST_FILE, PROVENANCE_FILE, VERIFIED
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
-from tvmflow.tracking.store import NOT_FOUND, StoreError, get_run, reaching_store, repository
+from tvmflow.tracking.store import NOT_FOUND, StoreError, get_run, if_visible, reaching_store, repository
 
 VERSION_ADDRESS = re.compile(r"(models:/)?(?P<name>[^/:@]+)(/(?P<number>\d+|latest)|(?P<alias>@[^/@]+))?/?")
 LOGGED_ADDRESS = re.compile(r"models:/(?P<id>m-[0-9a-f]{32})/?")
@@ -196,29 +196,39 @@ def _checked(stored: Stored, folder: Path, parts: tuple[str, ...]) -> Path:
 
 
 def _logged(client: MlflowClient, model_id: str) -> Stored:
-    try:
-        logged = client.get_logged_model(model_id)
-    except MlflowException as error:
-        if error.error_code in NOT_FOUND:
-            raise InputError(f"The store has no model {model_id}. Check MLFLOW_TRACKING_URI.") from None
-        raise
-    if key := logged.tags.get(tags.RELEASE):
-        for found in client.search_model_versions(f"tags.`{tags.RELEASE}` = '{key}'"):
-            return stored_version(client, registry.find(client, found.name, found.version))
+    logged, version = (
+        if_visible(client.get_logged_model, model_id),
+        registry.of_logged_model(client, model_id),
+    )
+    if logged is None and version:
+        raise InputError(
+            f"The logged model {model_id} has been deleted. Its version remains: use {version.uri}."
+        )
+    if logged is None:
+        raise InputError(
+            f"The store has no model {model_id} that you may see. Either it has been deleted, or "
+            "MLFLOW_TRACKING_URI names another store."
+        )
+    if version:
+        return stored_version(client, version)
     return Stored(
         f"models:/{model_id}", logged.artifact_location, None, model_id, logged.tags.get(tags.STATE)
     )
 
 
 def _model_of_run(client: MlflowClient, run_id: str, name: str | None) -> str:
+    """Where the run's only candidates have been deleted, return the last of them for `_logged` to explain."""
     run = get_run(client, run_id)
     if run is None:
-        raise InputError(f"The store has no run {run_id}. Check MLFLOW_TRACKING_URI.")
-    logged = [
-        client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ())
-    ]
-    named = [one for one in logged if name in (None, one.name)]
-    if not named:
-        held = ", ".join(one.name for one in logged) or "none"
-        raise InputError(f"The run {run_id} has no model {name or 'at all'}. Its models: {held}.")
-    return str(max(named, key=lambda one: one.creation_timestamp).model_id)
+        raise InputError(
+            f"The store has no run {run_id} that you may see. Either `mlflow gc` has removed it, or "
+            "MLFLOW_TRACKING_URI names another store."
+        )
+    outputs = run.outputs.model_outputs if run.outputs else ()
+    logged = {str(one.model_id): if_visible(client.get_logged_model, one.model_id) for one in outputs}
+    if named := [one for one in logged.values() if one and name in (None, one.name)]:
+        return str(max(named, key=lambda one: one.creation_timestamp).model_id)
+    if deleted := [model_id for model_id, one in logged.items() if one is None]:
+        return deleted[-1]
+    held = ", ".join(one.name for one in logged.values() if one) or "none"
+    raise InputError(f"The run {run_id} has no model {name or 'at all'}. Its models: {held}.")

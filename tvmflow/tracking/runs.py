@@ -72,10 +72,14 @@ def search(
 
 
 def find_run(reference: str) -> str:
-    """Return the id of the run with this id, unique prefix or name, or that made MODEL@ALIAS."""
+    """Return the id of the run with this id, unique prefix or name, or that made MODEL@ALIAS.
+
+    The store may lack the run, if a version or this machine's journal has outlived it.
+    """
     reference = reference.strip()
     with reaching_store() as client:
-        if re.fullmatch("[0-9a-f]{32}", reference) and get_run(client, reference):
+        is_id = re.fullmatch("[0-9a-f]{32}", reference)
+        if is_id and (get_run(client, reference) or RunFolder.of(reference).journal.exists()):
             return reference
         experiments = experiment_ids(client)
         matches = _by_name(client, experiments, reference) | _by_prefix(client, experiments, reference)
@@ -97,10 +101,17 @@ def journal_of(run_id: str) -> Iterator[Path]:
     """Give the run's journal: this machine's if the store has no later one, or else the store's."""
     local = RunFolder.of(run_id).journal
     with reaching_store() as client:
-        uploaded = next((file for file in client.list_artifacts(run_id) if file.path == local.name), None)
+        run = get_run(client, run_id)
+        files = repository(client, run.info.artifact_uri).list_artifacts() if run else []
+    uploaded = next((file for file in files if file.path == local.name), None)
     if local.exists() and (uploaded is None or local.stat().st_size >= (uploaded.file_size or 0)):
         yield local
         return
+    if run is None:
+        raise InputError(
+            f"The run {run_id} has been deleted, and `mlflow gc` has removed its journal. Only the machine "
+            "that tuned it may still have a copy, for a week."
+        )
     if uploaded is None:
         raise InputError(
             f"The run {run_id} has no journal, here or among its artifacts. If it is a tvmflow run, "
@@ -108,7 +119,7 @@ def journal_of(run_id: str) -> Iterator[Path]:
         )
     with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
         with reaching_store() as client:
-            path = download(client, client.get_run(run_id), local.name, folder)
+            path = download(client, run, local.name, folder)
         yield path
 
 

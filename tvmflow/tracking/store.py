@@ -2,8 +2,12 @@
 
 import logging
 import os
+import re
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import Any
 
 import mlflow
@@ -14,8 +18,9 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tvmflow.config.secrets import read_address, redact_error
-from tvmflow.errors import MachineError, TvmflowError
+from tvmflow.errors import InputError, MachineError, TvmflowError
 from tvmflow.report.text import shorten
+from tvmflow.tracking import moved_store
 
 DEFAULT_EXPERIMENT_ID = "0"
 NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
@@ -32,7 +37,7 @@ class StoreError(MachineError):
 
 
 @contextmanager
-def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
+def reaching_store(uri: str | None = None, may_have_moved: bool = False) -> Iterator[MlflowClient]:
     """Give a client, and turn whatever the store, its driver or the network raises into a MachineError."""
     # MLflow's defaults wait four minutes for a server that is down, and print its address, password included.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -41,10 +46,15 @@ def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
     for handler in logging.getLogger("mlflow").handlers:
         handler.addFilter(_without_credentials)
     try:
-        yield MlflowClient(uri)
+        client = MlflowClient(uri)
+        if not may_have_moved:
+            moved_store.require_in_place(uri)
+        yield client
     except TvmflowError:
         raise
     except Exception as error:
+        if not _came_from_a_library(error):
+            raise
         address, said = read_address(uri), " ".join(redact_error(str(error), uri).split())
         if address.is_ambiguous:
             raise StoreError(
@@ -53,10 +63,42 @@ def reaching_store(uri: str | None = None) -> Iterator[MlflowClient]:
             ) from None
         cause = shorten(said, 400).rstrip(".") or type(error).__name__
         holds_secrets = address.secrets or said != " ".join(str(error).split())
-        raise StoreError(
-            f"The MLflow store at {address.shown} failed: {cause}. "
-            "Check that it is up and writable, or set MLFLOW_TRACKING_URI to another."
-        ) from (None if holds_secrets else error)
+        message = f"The MLflow store at {address.shown} {_diagnosis(error, cause)}"
+        raise StoreError(message) from (None if holds_secrets else error)
+
+
+def _came_from_a_library(error: Exception) -> bool:
+    """An error of our own code is a bug, or the fault of this machine's disk, and not the store's."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return bool({name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"tvmflow"})
+
+
+def _diagnosis(error: Exception, cause: str) -> str:
+    if deleted := re.search(r"The (run|experiment) (\w+) must be in the 'active' state", cause):
+        return f"refused a write. {deletion(*deleted.groups())}"
+    if isinstance(error, MlflowException) and error.error_code == "RESOURCE_DOES_NOT_EXIST":
+        return f"lacks something that this needs, which someone may have deleted: {cause}."
+    if is_forbidden(error):
+        return (
+            f"refused this account: {cause}. "
+            "Unless the run or the model has been deleted, ask its admin for the EDIT permission on the "
+            "experiment and on the registered model."
+        )
+    return f"failed: {cause}. Check that it is up and writable, or set MLFLOW_TRACKING_URI to another."
+
+
+def deletion(kind: str, identifier: str) -> str:
+    """Say that a run or an experiment is deleted, and how to undo that."""
+    return (
+        f"The {kind} {identifier} is deleted. To restore it: mlflow {kind}s restore --{kind}-id {identifier}"
+    )
+
+
+def is_forbidden(error: Exception) -> bool:
+    if isinstance(error, MlflowException):
+        return bool(error.get_http_status_code() == HTTPStatus.FORBIDDEN)
+    # A server's files are sent with `requests`, whose errors MLflow passes on.
+    return getattr(getattr(error, "response", None), "status_code", None) == HTTPStatus.FORBIDDEN
 
 
 def _without_credentials(record: logging.LogRecord) -> bool:
@@ -89,15 +131,49 @@ def repository(client: MlflowClient, location: str) -> ArtifactRepository:
     return get_artifact_repository(location, tracking_uri=client.tracking_uri)
 
 
-def get_run(client: MlflowClient, run_id: str) -> Run | None:
+def if_present(call: Callable[..., Any], *arguments: object) -> Any | None:
+    """Make one of the client's calls. Return None if the store doesn't have what it names."""
     try:
-        run = client.get_run(run_id)
+        return call(*arguments)
     except MlflowException as error:
         if error.error_code in NOT_FOUND:
             return None
         raise
-    remember_experiment(run)
+
+
+def if_visible(call: Callable[..., Any], *arguments: object) -> Any | None:
+    """A server with accounts forbids a run or a model that is gone, as it does one that is hidden."""
+    try:
+        return if_present(call, *arguments)
+    except MlflowException as error:
+        if is_forbidden(error):
+            return None
+        raise
+
+
+def get_run(client: MlflowClient, run_id: str) -> Run | None:
+    run: Run | None = if_visible(client.get_run, run_id)
+    if run:
+        remember_experiment(run)
     return run
+
+
+def writable_run(client: MlflowClient, run_id: str) -> Run:
+    """Raises InputError for a run that has been deleted."""
+    run = get_run(client, run_id)
+    if run is None:
+        raise InputError(
+            f"The store {read_address(client.tracking_uri).shown} has no run {run_id} that you may see. "
+            "Either `mlflow gc` has removed it, or it is in another store: use the folder, the account and "
+            "the MLFLOW_TRACKING_URI that it began with."
+        )
+    if run.info.lifecycle_stage == "active":
+        return run
+    if client.get_experiment(run.info.experiment_id).lifecycle_stage != "active":
+        raise InputError(
+            f"Run {run_id} went with its experiment. {deletion('experiment', run.info.experiment_id)}"
+        )
+    raise InputError(deletion("run", run_id))
 
 
 def remember_experiment(run: Run) -> None:

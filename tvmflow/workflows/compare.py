@@ -12,7 +12,7 @@ from tvmflow.errors import InputError
 from tvmflow.report.comparison import RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.tracking import runs as stored
-from tvmflow.tracking.store import reaching_store
+from tvmflow.tracking.store import get_run, reaching_store
 from tvmflow.workflows.report import save_page
 
 
@@ -42,8 +42,8 @@ def digests_of(runs: Iterable[str | Summary]) -> list[RunDigest]:
 
 def digest_of(run_id: str) -> RunDigest:
     with reaching_store() as client:
-        name = client.get_run(run_id).info.run_name
+        run = get_run(client, run_id)
     history = stored.history_of(run_id)
     if history.state.start is None:
         raise InputError(f"The journal of run {run_id} is empty or damaged, so there is nothing to compare.")
-    return RunDigest.of(name, history)
+    return RunDigest.of(run.info.run_name if run else f"{run_id[:8]} (not in the store)", history)

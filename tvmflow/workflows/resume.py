@@ -19,7 +19,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
-from tvmflow.tracking import links, runs, store, tags
+from tvmflow.tracking import links, readiness, registry, results, runs, store, tags
 from tvmflow.tracking.projector import catch_up
 from tvmflow.workflows.steps.housekeeping import tidy
 from tvmflow.workflows.steps.observer import Observer
@@ -45,7 +45,7 @@ def resume_run(
     options = parse_options({"time": time, "executor": executor}, ())
     extra = options.get("time")
     observer.preparing("Reading the run")
-    run_id = _find(run)
+    run_id = runs.find_run(run)
     folder = RunFolder.of(run_id)
     opened_with = _fetch_journal(run_id, folder)
     with Journal(folder.journal) as journal:
@@ -71,6 +71,8 @@ def resume_run(
             _require_same_environment(state, environment)
             notices = preflight.require()
             pinned = pinned_records(settings)
+            info = model.info if isinstance(model, models.LoadedModel) else state.start and state.start.model
+            readiness.require_for_run(run_id, registry.name_for(settings, info) if info else None)
             workers = stack.enter_context(preflight.run_executor(observer))
             if journal.damaged_lines:
                 notices.append(f"{journal.damaged_lines} of the journal's lines were damaged, and left out.")
@@ -84,27 +86,11 @@ def resume_run(
             return session.run(model, notices)
 
 
-def _find(run: str) -> str:
-    try:
-        return runs.find_run(run)
-    except InputError:
-        if run.isalnum() and RunFolder.of(run).journal.exists():
-            raise InputError(
-                f"The run {run} was tuned on this machine, but isn't in the store {store.check_store()}. "
-                "Resume it in the folder where it began, or with the same MLFLOW_TRACKING_URI."
-            ) from None
-        raise
-
-
 def _fetch_journal(run_id: str, folder: RunFolder) -> str:
     """Bring the latest journal to the run's folder. Return the settings that the run was opened with."""
     with store.reaching_store() as client:
-        run = client.get_run(run_id)
+        run = store.writable_run(client, run_id)
         has_journal = any(file.path == folder.journal.name for file in client.list_artifacts(run_id))
-    if run.info.lifecycle_stage != "active":
-        raise InputError(
-            f"The run {run_id} is deleted. Restore it first: mlflow runs restore --run-id {run_id}"
-        )
     opened_with: str | None = run.data.tags.get(tags.SETTINGS)
     if opened_with is None:
         raise InputError(f"The run {run_id} wasn't begun by `tvmflow tune`, so there is nothing to continue.")
@@ -134,6 +120,7 @@ def _finish_tracking(run_id: str, journal: Journal, settings: Settings, observer
     observer.opened(journal, settings, links.run_link(run_id))
     observer.preparing("This run has finished. Add --time to search for longer.")
     catch_up(run_id, RunFolder.of(run_id))
+    results.bring_up_to_date(journal.state)
     return summarise(journal.state)
 
 

@@ -16,8 +16,8 @@ from tvmflow.errors import InputError
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.execution.temporary import temporary_folder
 from tvmflow.runtime import guard
-from tvmflow.tracking import flavor, registry, registry_upload
-from tvmflow.tracking.store import get_run, reaching_store
+from tvmflow.tracking import experiments, flavor, registry, registry_upload
+from tvmflow.tracking.store import reaching_store, writable_run
 from tvmflow.workflows.steps.alias_contest import Contest
 from tvmflow.workflows.steps.duel import time_against
 from tvmflow.workflows.steps.new_folder import filling, require_unused
@@ -81,14 +81,15 @@ def log_model(
             f"A model's address has no room for the name {registered_model_name!r}. "
             f"Use {registry.registered_name(registered_model_name)!r}."
         )
+    if registered_model_name:
+        registry.require_supported()
     built = ScriptBuild(executable, input_example, expected_output, weights, target)
     with temporary_folder() as temporary, LocalExecutor(temporary=temporary) as executor:
         package, given = pack(built, registered_model_name or name, executor, temporary)
         provenance, key = package.provenance, uuid.uuid4().hex
         with reaching_store() as client:
-            if run_id and get_run(client, run_id) is None:
-                raise InputError(f"The store has no run {run_id}. Check MLFLOW_TRACKING_URI.")
-            run_id = run_id or (mlflow.active_run() or last_autologged() or mlflow.start_run()).info.run_id
+            run = writable_run(client, run_id) if run_id else mlflow.active_run() or last_autologged()
+            run_id = (run or mlflow.start_run(experiment_id=experiments.chosen(client, None))).info.run_id
             model_id = registry_upload.log(client, package, run_id, key, name)
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
             if registered_model_name:

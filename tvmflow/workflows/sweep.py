@@ -1,24 +1,30 @@
 """Tune a grid of settings under one parent run, and compare the arms."""
 
+import functools
 import itertools
 import math
 import os
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from tvmflow.config.merge import settings_from
 from tvmflow.config.project import project_file, read_options, read_sweep
+from tvmflow.config.secrets import redact
 from tvmflow.config.settings import Settings
 from tvmflow.domain.frozen import Frozen
 from tvmflow.errors import InputError, MachineError
-from tvmflow.report import text
+from tvmflow.journal.file import is_open, read_state
+from tvmflow.journal.folder import RunFolder
+from tvmflow.journal.sweep import SweepProgress, SweepRun, owning_sweep
+from tvmflow.report import text, verdict
 from tvmflow.report.arms import Arm, arm_name, arms_table
 from tvmflow.report.comparison import Comparison, RunDigest, compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.description import markdown_table
-from tvmflow.tracking import opening, store, tags
+from tvmflow.tracking import new_store, opening, readiness, runs, store, tags
 from tvmflow.workflows.compare import digest_of
 from tvmflow.workflows.steps.observer import Observer
 from tvmflow.workflows.tune import run_tuning
@@ -40,28 +46,75 @@ class SweepResult(Frozen):
     errors: tuple[str, ...]
 
 
-@dataclass
+@dataclass(frozen=True)
 class _PlannedArm:
     choices: dict[str, str]
-    repeats: list[Settings] = field(default_factory=list)
-    runs: list[RunDigest] = field(default_factory=list)
-    tried: int = 0
+    repeats: list[Settings]
 
 
 def sweep(project: Path, options: Mapping[str, object], observer: Observer) -> tuple[SweepResult, str]:
     """Run the grid under `sweep:` in a project's file. Return the result and its page."""
     arms = _plan(project, options)
     first = arms[0].repeats[0]
+    # Arms take turns, so that a machine that drifts treats them alike.
+    turns = [
+        (SweepRun(name=arm_name(arm.choices | {REPEAT: str(settings.seed)}), arm=number), settings)
+        for repeat in zip(*(arm.repeats for arm in arms), strict=True)
+        for number, (arm, settings) in enumerate(zip(arms, repeat, strict=True))
+    ]
+    progress = SweepProgress(arms=[arm.choices for arm in arms], runs=[run for run, _ in turns])
     subject = Path(first.model.partition(".py:")[0]).stem
+    new_store.create_if_missing()
+    readiness.require_for_new_run(first.experiment, name=None)
     parent_id = opening.start_run(f"sweep-{subject}", first.experiment, run_tags={tags.SWEEP: str(project)})
-    errors: list[str] = []
-    try:
-        _run_arms(arms, parent_id, observer, errors)
-    except BaseException as error:
-        with suppress(MachineError):
-            _publish(parent_id, arms, errors, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
-        raise
-    return _publish(parent_id, arms, errors, "FAILED" if errors else "FINISHED")
+    folder = RunFolder.of(parent_id)
+    read = functools.cache(digest_of)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(owning_sweep(folder))
+            progress.write(folder)
+            for number, (run, settings) in enumerate(turns, start=1):
+                observer.preparing(f"Sweep, run {number} of {len(turns)}: {run.name}")
+                try:
+                    run.run_id = run_tuning(settings, observer, parent_id, text.shorten(run.name, 240)).run_id
+                except InputError as error:
+                    run.refusal = redact(str(error))
+                progress.write(folder)
+                if run.run_id:
+                    read(run.run_id)  # Now, so that Ctrl-C needn't wait for all the journals.
+        except BaseException as error:
+            progress.has_failed = not isinstance(error, KeyboardInterrupt)
+            with suppress(MachineError):
+                progress.write(folder)
+            with suppress(MachineError):
+                _publish(parent_id, progress, read)
+            raise
+        return _publish(parent_id, progress, read)
+
+
+def end_sweep(parent_id: str, sync_run: Callable[[str], object]) -> SweepResult:
+    """End a sweep whose process died, or lost its store, with what its finished runs found."""
+    folder = RunFolder.of(parent_id)
+    with owning_sweep(folder):
+        progress = SweepProgress.read(folder)
+        with store.reaching_store() as client:
+            experiment_id = store.writable_run(client, parent_id).info.experiment_id
+            children = runs.search(
+                client, [experiment_id], [f"tags.`{tags.PARENT}` = '{parent_id}'"], MAX_RUNS
+            )
+        recorded = {run.run_id for run in progress.runs}
+        cut_short = next((run for run in progress.runs if not run.is_done), None)
+        for run_id in (child.info.run_id for child in children):
+            journal = RunFolder.of(run_id).journal
+            if not journal.exists():
+                opening.fail_run(run_id, "Its sweep was killed before any work was done.")
+            elif not is_open(journal):
+                if not RunFolder.of(run_id).synced.exists():
+                    sync_run(run_id)
+                # The run that was under way counts if it had just ended, or has been resumed since.
+                if cut_short and run_id not in recorded and verdict.ending(read_state(journal)) == "finished":
+                    cut_short.run_id = run_id
+        return _publish(parent_id, progress, digest_of)[0]
 
 
 def _plan(project: Path, options: Mapping[str, object]) -> list[_PlannedArm]:
@@ -100,31 +153,38 @@ def _short(value: object, file: Path) -> str:
     return text.setting(value).removeprefix(f"{file.parent.absolute()}{os.sep}")
 
 
-def _run_arms(arms: list[_PlannedArm], parent_id: str, observer: Observer, errors: list[str]) -> None:
-    # Arms take turns, so that a machine that drifts treats them alike.
-    turns = [(arm, arm.repeats[repeat]) for repeat in range(len(arms[0].repeats)) for arm in arms]
-    for number, (arm, settings) in enumerate(turns, start=1):
-        name = arm_name(arm.choices | {REPEAT: str(settings.seed)})
-        observer.preparing(f"Sweep, run {number} of {len(turns)}: {name}")
-        try:
-            summary = run_tuning(settings, observer, parent_id, text.shorten(name, 240))
-        except InputError as error:
-            errors.append(f"{name}: {error}")
-        else:
-            arm.runs.append(digest_of(summary.run_id))
-            if summary.exit_status:
-                errors.append(
-                    f"{name} ended with exit status {summary.exit_status}: see run {summary.run_id}."
-                )
-        arm.tried += 1
+def _gather(
+    progress: SweepProgress, read: Callable[[str], RunDigest]
+) -> tuple[list[Arm], list[RunDigest], list[str]]:
+    """Return the arms, all their runs, and what went wrong."""
+    found: dict[int, list[RunDigest]] = {number: [] for number in range(len(progress.arms))}
+    errors = []
+    for run in progress.runs:
+        if run.refusal is not None:
+            errors.append(f"{run.name}: {run.refusal}")
+        elif run.run_id:
+            try:
+                digest = read(run.run_id)
+            except InputError as error:
+                errors.append(f"{run.name}: {error}")
+                continue
+            found[run.arm].append(digest)
+            if status := digest.summary.exit_status:
+                errors.append(f"{run.name} ended with exit status {status}: see run {run.run_id}.")
+    tried = Counter(run.arm for run in progress.runs if run.is_done)
+    if tried.total() < len(progress.runs):
+        errors.append(f"The sweep stopped after {tried.total()} of its {len(progress.runs)} runs.")
+    arms = [Arm.of(choices, found[number], tried[number]) for number, choices in enumerate(progress.arms)]
+    return arms, list(itertools.chain(*found.values())), errors
 
 
 def _publish(
-    parent_id: str, planned: list[_PlannedArm], errors: list[str], status: str
+    parent_id: str, progress: SweepProgress, read: Callable[[str], RunDigest]
 ) -> tuple[SweepResult, str]:
-    arms = [Arm.of(arm.choices, arm.runs, arm.tried) for arm in planned]
+    arms, found, errors = _gather(progress, read)
+    was_killed = not progress.has_failed and not all(run.is_done for run in progress.runs)
     medians = {arm.median_run_id for arm in arms}
-    digests = [run for arm in planned for run in arm.runs if run.summary.run_id in medians]
+    digests = [run for run in found if run.summary.run_id in medians]
     comparison = compare_runs(digests)
     result = SweepResult(
         run_id=parent_id,
@@ -143,5 +203,7 @@ def _publish(
         client.set_tag(parent_id, tags.DESCRIPTION, text.shorten("\n\n".join(blocks), tags.MAX_LENGTH))
         client.log_text(parent_id, result.model_dump_json(indent=2), "sweep.json")
         client.log_text(parent_id, page, "comparison.html")
-        client.set_terminated(parent_id, status)
+        client.set_terminated(parent_id, "KILLED" if was_killed else "FAILED" if errors else "FINISHED")
+    with suppress(OSError):
+        RunFolder.of(parent_id).sweep.unlink()
     return result, page

@@ -10,15 +10,29 @@ from tvmflow.journal.file import Journal, Reader, is_open
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.home import home
 from tvmflow.journal.state import RunState
-from tvmflow.tracking import opening, runs, store
+from tvmflow.tracking import opening, results, runs, store, tags
 from tvmflow.tracking.projector import Projector
 from tvmflow.workflows.steps.session import conclude
+from tvmflow.workflows.sweep import SweepResult, end_sweep
 
 
-def sync(run: str) -> RunState:
-    """Project a run's whole journal, and register its model if only that was left. Repeating adds nothing."""
+def sync(run: str) -> RunState | SweepResult | None:
+    """Complete a tuning run, or a sweep with its runs. None for a sweep that had ended already."""
     run_id = runs.find_run(run)
+    if RunFolder.of(run_id).sweep.exists():
+        return end_sweep(run_id, _sync_run)
+    with store.reaching_store() as client:
+        stored = store.writable_run(client, run_id)
+    if tags.SWEEP in stored.data.tags and stored.info.status != "RUNNING":
+        return None
+    return _sync_run(run_id)
+
+
+def _sync_run(run_id: str) -> RunState:
+    """Project a run's whole journal, and register its model if only that was left. Repeating adds nothing."""
     folder = RunFolder.of(run_id)
+    with store.reaching_store() as client:
+        owns_run = opening.is_ours(client.get_run(run_id))
     if not folder.journal.exists():
         raise InputError(
             f"This machine has no journal of run {run_id} in {folder.root}. "
@@ -29,25 +43,24 @@ def sync(run: str) -> RunState:
             raise InputError(
                 f"The store has more of run {run_id} than this machine: it was resumed elsewhere."
             )
-    with store.reaching_store() as client:
-        owns_run = opening.is_ours(client.get_run(run_id))
     with Journal(folder.journal) as journal, Projector(run_id, folder, owns_run) as projector:
         if owns_run and journal.state.start:
             _finish(journal, folder)
     if projector.problem:
         raise MachineError(projector.problem)
+    results.bring_up_to_date(journal.state)
     return journal.state
 
 
 def unsynced_runs() -> Iterator[str]:
     """Yield the ids of this store's runs that have stopped on this machine, and that it may lack parts of."""
+    folders = [RunFolder(root) for root in sorted((home() / "runs").glob("*"))]
+    tunings = [one.journal for one in folders if one.journal.exists() and not one.synced.exists()]
     with store.reaching_store() as client:
-        for journal in sorted((home() / "runs").glob("*/journal.jsonl")):
-            run_id = journal.parent.name
-            if not RunFolder(journal.parent).synced.exists() and not is_open(journal):
-                run = store.get_run(client, run_id)
-                if run and run.info.lifecycle_stage == "active":
-                    yield run_id
+        for file in [*tunings, *(one.sweep for one in folders if one.sweep.exists())]:
+            run = None if is_open(file) else store.get_run(client, file.parent.name)
+            if run and run.info.lifecycle_stage == "active":
+                yield file.parent.name
 
 
 def _finish(journal: Journal, folder: RunFolder) -> None:

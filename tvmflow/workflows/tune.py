@@ -42,16 +42,22 @@ def run_tuning(
         from tvmflow import models, tuner
 
         tuner.load_remedies(settings.remedies)
+        if settings.model.startswith(("models:/", "runs:/")):
+            from tvmflow.tracking.store import check_store
+
+            check_store()  # A store that has moved would seem to lack the model.
         model = models.load(settings, preflight.on_gpu)
         model = dataclasses.replace(model, info=origin or model.info)
         observer.preparing("Checking this machine")
         warnings = preflight.require()
         environment = preflight.environment()
         settings = settings.model_copy(update={"threads": environment.threads})
-        from tvmflow.tracking import opening
+        from tvmflow.tracking import opening, readiness, registry
         from tvmflow.workflows.steps.session import Session, pinned_records
 
         pinned = pinned_records(settings)
+        name = registry.name_for(settings, model.info)
+        warnings += readiness.require_for_new_run(settings.experiment, name, parent_run_id)
         with preflight.run_executor(observer) as executor:
             run_id = opening.open_run(settings, model.info, environment, parent_run_id, run_name)
             with _begin_journal(start_event(run_id, settings, model.info, environment)) as journal:

@@ -23,7 +23,7 @@ from tvmflow.runtime.manifest import COMPILED, VERIFIED
 from tvmflow.tracking import flavor, registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry_download import Stored, fetched, locate
-from tvmflow.tracking.store import reaching_store
+from tvmflow.tracking.store import if_present, reaching_store
 from tvmflow.workflows.steps.alias_contest import Contest, withdraw_aliases
 from tvmflow.workflows.steps.devices import with_devices
 from tvmflow.workflows.steps.duel import time_against
@@ -130,7 +130,7 @@ def _leave_verdict(stored: Stored, provenance: Provenance, temporary: Path) -> l
 def _mark(client: MlflowClient, stored: Stored, provenance: Provenance) -> None:
     values = tags.evidence_tags(provenance)
     if stored.model_id:
-        client.set_logged_model_tags(stored.model_id, values)
+        if_present(client.set_logged_model_tags, stored.model_id, values)  # It may have been deleted.
     if version := stored.version:
         number = str(version.number)
         registry.set_tags(client, version, values)
