@@ -15,7 +15,7 @@ from tvmflow.runtime.manifest import FAILED, VERIFIED
 from tvmflow.tracking import registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.tracking.registry import CHAMPION, Version
-from tvmflow.tracking.registry_download import builds_of, identity_of, preference
+from tvmflow.tracking.registry_download import builds_of, identity_of, missing_files, preference
 from tvmflow.tracking.registry_turns import turn_of
 from tvmflow.workflows.steps import interface
 
@@ -184,7 +184,10 @@ class Contest:
 def withdraw_aliases(client: MlflowClient, failed: Version) -> list[str]:
     """Give a failed version's aliases to the best verified build of its model, or remove them. Say which."""
     builds = [
-        one for one in builds_of(client, failed) if one.state == VERIFIED and one.number != failed.number
+        one
+        for one in builds_of(client, failed)
+        if one.state == VERIFIED and one.number != failed.number
+        if tags.NEEDS_REBUILD not in one.tags and not missing_files(client, one)
     ]
     # Whatever ran the failed one also runs a build for the same target.
     heir = min(

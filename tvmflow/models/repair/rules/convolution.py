@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmflow.models.limits import check_tensor_size
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
 from tvmflow.models.repair.rules.window import Window, declared_window, halves, padded_window
@@ -115,7 +114,7 @@ def fold_columns(node: Node) -> Rewritten:
     """For each place in a block, each pixel takes the one column that lies on it, or else a zero."""
     image, block = tuple(node.ints(1)), tuple(node.ints(2))
     window, taps, count = declared_window(node, image, block), math.prod(block), node.x.shape[2]
-    check_tensor_size("Col2Im", [taps, *image])
+    node.builder.check_room(8 * taps * math.prod(image))
     sources = np.full((taps, *image), taps * count)
     for tap, within in enumerate(np.ndindex(block)):
         places = np.stack(

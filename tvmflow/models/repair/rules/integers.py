@@ -57,7 +57,7 @@ def reduction(kind: str, x: Tensor, axes: list[int], keep: bool) -> Tensor:
 
 
 def saturated(rough: Tensor, dtype: np.dtype[Any], exact: Tensor | None = None) -> Tensor:
-    """Return a float64 as an integer that stops at the type's limits. `exact` has the digits that it lacks."""
+    """Return a float64 as an integer that stops at the type's limits. `exact` has its lost digits."""
     exact, limits = exact or rough.cast(dtype), np.iinfo(dtype)
     exact = exact.replace(rough.op("GreaterOrEqual", rough.like(limits.max)), limits.max)
     return exact.replace(rough.op("LessOrEqual", rough.like(limits.min)), limits.min)

@@ -136,7 +136,8 @@ class Kernel:
             return self.evaluate(result, position) if is_own else self.read(result, position)
 
         output = self.stage("output", storage.as_matrix if is_matrix else storage.shape, element)
-        function = te.create_prim_func([*self._parameters, output], "int64").without_attr("global_symbol")
+        # Asked for 64-bit indices, TVM would also widen the integers of any data in a condition.
+        function = te.create_prim_func([*self._parameters, output]).without_attr("global_symbol")
         return anchor[1].rewrite(function) if anchor and anchor[1].rewrite else function
 
     def evaluate(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
