@@ -31,7 +31,8 @@ def bits_of(dtype: str) -> int:
 
 
 def is_nan(x: Expr) -> Expr:
-    return tirx.isnan(x if dtype_of(x) == "float64" else x.astype("float32"))
+    """TVM's own test takes a vector apart."""
+    return tirx.Not(compared(tirx.EQ, x, x))
 
 
 def truncated(x: Expr, dtype: str) -> Expr:
@@ -105,7 +106,10 @@ def lesser_of(a: Expr, b: Expr) -> Expr:
 
 
 def _extreme(pick: Binary, beats: Binary, a: Expr, b: Expr) -> Expr:
-    """NaN if either is. On a CPU, `pick` gives its second operand then, so a constant bound costs nothing."""
+    """NaN if either is. On a CPU, `pick` gives its second operand then, so a constant bound costs nothing.
+
+    There the formula names `a` only once, so that should be the longer one.
+    """
     a, b = (b, a) if isinstance(a, tirx.FloatImm) else (a, b)
     picked = tirx.Select(beats(b, a), b, a) if _on_gpu() else pick(b, a)
     return (

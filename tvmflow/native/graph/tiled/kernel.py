@@ -22,9 +22,9 @@ Formula = Callable[[Sequence[tirx.Expr]], tirx.Expr]
 
 
 def reducer(combine: Callable[[tirx.Expr, tirx.Expr], tirx.Expr], start: float) -> Callable[..., tirx.Expr]:
-    """Return something like `te.sum`. `combine` gets the result so far, and the next value."""
+    """Return something like `te.sum`. `combine` gets the next value, and the result so far."""
     made: Callable[..., tirx.Expr] = te.comm_reducer(
-        lambda a, b: combine(a, b), lambda dtype: tirx.const(start, dtype)
+        lambda total, value: combine(value, total), lambda dtype: tirx.const(start, dtype)
     )
     return made
 

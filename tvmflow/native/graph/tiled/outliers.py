@@ -65,7 +65,7 @@ class Mending:
             is_real = tirx.all(y * tile + i < self.size[0], x * tile + j < self.size[1])
             steps = (
                 _vector(lanes, lambda lane: _store(pixel, [lane], squared(i, j, lane))),
-                *_halvings(pixel, lanes),
+                *_across(pixel, lanes),
                 _store(quietest, [0], tirx.Min(_load(pixel, [0]), _load(quietest, [0]))),
             )
             return tirx.IfThenElse(is_real, _steps(*steps), None)
@@ -95,7 +95,7 @@ class Mending:
         body = _steps(
             _vector(lanes, lambda lane: _store(energy, [lane], _float(0))),
             _loop(tile, lambda i: along_row(lambda j, lane: transform(i, j, lane))),
-            *_halvings(energy, lanes),
+            *_across(energy, lanes),
             unless_below(
                 _float(MOST_ENERGY),
                 _store(quietest, [0], _float(1e30)),
@@ -113,10 +113,15 @@ class Mending:
         return _nested(extents, lambda *loops: s_tir.SBlockRealize(list(loops), True, block))
 
 
-def _halvings(energy: tirx.Var, lanes: int) -> list[tirx.Stmt]:
-    """Leave the sum of all lanes in the first. Their number is a power of two."""
-    widths = (lanes >> step for step in range(1, lanes.bit_length()))
-    return [_vector(n, lambda lane, n=n: _add(energy, [lane], _load(energy, [lane + n]))) for n in widths]
+def _across(vector: tirx.Var, lanes: int) -> list[tirx.Stmt]:
+    """Leave the sum of all lanes in each. Their number is a power of two."""
+    steps = []
+    for bit in range(lanes.bit_length() - 1):
+        whole = [tirx.Ramp(index(0), index(1), lanes)]
+        values = tirx.BufferLoad(vector, whole)
+        partners = tirx.Shuffle([values], [tirx.const(lane ^ (1 << bit), "int32") for lane in range(lanes)])
+        steps.append(tirx.BufferStore(vector, values + partners, whole))
+    return steps
 
 
 def _nested(extents: Sequence[int], body: Body, *outer: tirx.Var) -> tirx.Stmt:
