@@ -22,7 +22,8 @@ pytestmark = [
 
 NET = """
 <ir_version: 8, opset_import: ["": 18]>
-net (float[1,8,12,12] image) => (float[1,10] scores) {
+net (float[1,8,12,12] image) => (float[1,10] scores, float[1,3] top, int64[1,3] best)
+<int64[1] k = {3}> {
     wide = Conv<pads = [1, 1, 1, 1]>(image, w)
     gate = Sigmoid(wide)
     gated = Mul(wide, gate)
@@ -30,6 +31,7 @@ net (float[1,8,12,12] image) => (float[1,10] scores) {
     flat = Flatten(deep)
     logits = MatMul(flat, m)
     scores = Softmax(logits)
+    top, best = TopK(logits, k)
 }"""
 
 

@@ -22,20 +22,20 @@ import tvmflow
 ROOT = Path(__file__).parents[2]
 
 
-def run(*command):
+def run(*command, status=0):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode != status:
         sys.exit(f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
-def today(*arguments):
+def today(*arguments, status=0):
     print("tvmflow", *arguments, flush=True)
-    return run(sys.executable, "-m", "tvmflow", *arguments)
+    return run(sys.executable, "-m", "tvmflow", *arguments, status=status)
 
 
-def as_json(*arguments):
-    return json.loads(today(*arguments, "--json"))
+def as_json(*arguments, status=0):
+    return json.loads(today(*arguments, "--json", status=status))
 
 
 def install(commit, folder):
@@ -64,7 +64,7 @@ def check_runs(stored):
 
     tags = {run.info.run_id: run.data.tags for run in MlflowClient().search_runs(["0"])}
     tuned = [run_id for run_id in tags if "tvmflow.settings" in tags[run_id]]
-    assert len(tuned) == 10, tuned
+    assert len(tuned) == 11, tuned
     today("sync")
     listed = [row["run_id"] for row in as_json("runs", "--limit", 100)]
     assert set(tuned) < set(listed), listed
@@ -77,7 +77,9 @@ def check_runs(stored):
         if summary["model_uri"].startswith(("models:/interrupted/", "models:/killed/")):
             stored[summary["model_uri"]] = "lookup"
     assert {"models:/interrupted/1", "models:/killed/1"} <= stored.keys()
-    assert as_json("resume", tuned[-1], "--time", "2s")["verified"]
+    longer = as_json("resume", tuned[-1], "--time", "2s")
+    assert longer["verified"]
+    assert not any("default schedule" in notice for notice in longer["notices"]), longer
 
 
 def check_models(stored):
@@ -87,9 +89,21 @@ def check_models(stored):
         assert_computes(address, example)
         if address.endswith("exported"):
             continue
-        assert as_json("verify", address)["verified"]
-        if not address.startswith("models:/own/") and not address.endswith("saved"):
-            assert_computes(as_json("rebuild", address, "--threads", 1)["model_uri"], example)
+        has_source = not address.startswith("models:/own/") and not address.endswith("saved")
+        is_faulty = has_source and example in (
+            "net",
+            "ranks",
+        )  # One loses a NaN, and one can't find its sort.
+        found = as_json("verify", address, status=int(is_faulty))
+        assert (found["verified"], found["needs_rebuild"]) == (not is_faulty, is_faulty), found
+        assert_computes(address, example)
+        if has_source:
+            rebuilt = as_json("rebuild", address, "--threads", 1)
+            assert_computes(rebuilt["model_uri"], example)
+            assert address != "models:/net/1" or rebuilt["tasks"]["reused"] == rebuilt["tasks"]["total"], (
+                rebuilt
+            )
+    assert [row["aliases"] for row in as_json("models", "ranks")] == [[], ["champion", "staging"]]
     for name in ("net", "lookup", "kernel"):  # Their names now load the rebuilds.
         example = np.load(f"{name}.npz")
         twice = tvmflow.load_model(name)(np.concatenate([example["x"]] * 2))["y"]

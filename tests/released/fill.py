@@ -23,6 +23,8 @@ NET = """<ir_version: 8, opset_import: ["": 18]>
     net (float[N,8,16,16] x) => (float[N,16,16,16] y) { mixed = Conv(x, w)  y = Relu(mixed) }"""
 LOOKUP = """<ir_version: 8, opset_import: ["": 18]>
     lookup (int64[1,3] x) => (float[1,3,4] y) { y = Gather(w, x) }"""
+RANKS = """<ir_version: 8, opset_import: ["": 18]>
+    ranks (float[1,4] x) => (float[1,2] y, int64[1,2] at) <int64[1] k = {2}> { y, at = TopK(x, k) }"""
 KERNEL = """from tvm import te
 from factors import FACTOR
 
@@ -49,6 +51,8 @@ def write_examples():
     ids = np.array([[1, 9, 4]])
     np.savez("lookup.npz", x=ids, y=write_onnx("lookup", LOOKUP, (10, 4))[ids])
     np.savez("ids.npz", x=ids)
+    onnx.save(onnx.parser.parse_model(RANKS), "ranks.onnx")
+    np.savez("ranks.npz", x=np.float32([[1, 7, 3, 5]]), y=np.float32([[7, 5]]))
     Path("kernel.py").write_text(KERNEL)
     Path("factors.py").write_text("FACTOR = 3.0\n")
     rows = random.standard_normal((4, 64), dtype="float32")
@@ -93,6 +97,7 @@ tune("net", "net.onnx", precision="float16")
 tune("net", "net.onnx", target="llvm", measure="none")
 tune("net", "net.onnx", space="stock", register=False)  # Its starved task is retried.
 tune("lookup", "lookup.onnx", data="ids.npz")
+tune("ranks", "ranks.onnx", alias="staging")
 tune("kernel", "kernel.py:scale")
 log_own_build()
 mlflow.artifacts.download_artifacts(run_id=first.run_id, artifact_path="records", dst_path=".")

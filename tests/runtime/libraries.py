@@ -73,14 +73,13 @@ def build(model, folder, file="model.so", where=None, **fields):
     samples = {one.name: np.asarray(random.uniform(-3, 3, one.shape), one.dtype) for one in inputs}
     write_arrays(samples, folder / "samples.npz")
     library = Library(
-        format_version=FORMAT_VERSION,
         file=file,
         sha256=checksum(folder / file),
         inputs=inputs,
         outputs=outputs,
         kernels=len(model.graph.node),
         kernels_with_record=0,
-        **fields,
+        **{"format_version": FORMAT_VERSION} | fields,
     )
     source = folder / "source.onnx"
     info = ModelInfo(name=model.graph.name, source=str(source), sha256=checksum(source), weights="trained")

@@ -10,6 +10,7 @@ from tests.tuner import harness
 from tvmflow.domain.candidate import Origin, Record
 from tvmflow.domain.jobs import Build
 from tvmflow.domain.trace import why_no_schedule
+from tvmflow.journal.records import best_records
 from tvmflow.native.dispatch import handle
 from tvmflow.native.workload import decode, trace_json
 
@@ -91,3 +92,23 @@ def test_such_a_record_is_never_built(tmp_path):
     )
     assert [each.origin for each in built] == [Origin.FALLBACK]
     assert "was refused: its annotation 'pragma_import_llvm'" in json.dumps(state.notices)
+
+
+def test_records_of_an_earlier_revision_give_their_tasks_schedules(tmp_path):
+    source = "g (float[64,64] x) => (float[64,64] y) { y = Relu(x) }"
+    files, environment = workers.onnx_files(tmp_path, source), workers.environment_of("x86-64-v3")
+
+    def tune(name, earlier=()):
+        executor = harness.Immediate(handle)
+        return harness.tune(
+            tmp_path / name, executor, files, environment, earlier=earlier, measure="none", trials=0
+        )
+
+    (record,) = best_records(tune("first"))
+    changes = {"workload": "another", "trace": "[[], []]", "decisions": record.decisions | {"lanes": 4}}
+    for revision, origin in ((1, Origin.REUSED), (record.revision, Origin.CONSTRUCTED)):
+        (task,) = tune(
+            str(revision), [record.model_copy(update=changes | {"revision": revision})]
+        ).tasks.values()
+        candidate = task.chosen[0].trial.candidate
+        assert (candidate.origin, candidate.decisions.get("lanes") == 4) == (origin, revision == 1)

@@ -33,12 +33,12 @@ def assert_as_onnx_runtime(model, folder, pipeline="tiled", **inputs):
 @PIPELINES
 def test_nan_stays_nan(pipeline, tmp_path):
     model = parse("""
-        (float[4] x, float[4] y) => (float[6,4] values, bool[3,4] tests)
-        <float zero = {0}, float six = {6}, int64[2] six_rows = {6, 4}, int64[2] three_rows = {3, 4}> {
+        (float[4] x, float[4] y) => (float[7,4] values, bool[3,4] tests)
+        <float zero = {0}, float six = {6}, int64[2] rows = {7, 4}, int64[2] three_rows = {3, 4}> {
             a = Relu(x)  b = Clip(x, zero, six)  c = Sign(x)  d = HardSigmoid(x)
-            larger = Max(x, y)  e = Min(y, larger)  f = Mul(x, zero)
-            floats = Concat<axis = 0>(a, b, c, d, e, f)
-            values = Reshape(floats, six_rows)
+            larger = Max(x, y)  e = Min(y, larger)  nothing = Sub(x, x)  f = Mul(x, zero)
+            floats = Concat<axis = 0>(a, b, c, d, e, f, nothing)
+            values = Reshape(floats, rows)
             same = Equal(x, x)  positive = GreaterOrEqual(x, zero)  other = Not(positive)
             set = Cast<to = 9>(x)
             flags = Concat<axis = 0>(same, other, set)

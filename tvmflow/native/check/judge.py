@@ -17,8 +17,7 @@ from tvmflow.native.measure.samples import Arrays, nudged
 from tvmflow.runtime.agreement import differing
 
 EXACT_SECONDS = 60
-INSTEAD = 1e4
-PATIENCE = 16
+PATIENCE = 24
 """So many runs in a row that excuse nothing end the search. One that a coin decides is then all but found."""
 SHAKES = 8
 """A float may be off by so many times what one shake moved it."""
@@ -83,8 +82,12 @@ class Judge:
 
     def _other_runs(self, inputs: Arrays, in_sums: bool) -> Iterator[tuple[bool, Outputs]]:
         """Yield whether a run was shaken, and its outputs. A NaN reaches furthest, so it goes first."""
-        first, later = (Setting(instead=instead, in_sums=in_sums) for instead in (np.nan, INSTEAD))
-        settings = itertools.chain([first], itertools.cycle([Setting(shakes=True), later]))
+        later = (
+            setting
+            for size, spread in itertools.product((1e4, 1), ((-1, 1), (0, 1), (-1, 0)))
+            for setting in (Setting(shakes=True), Setting(instead=size, in_sums=in_sums, spread=spread))
+        )
+        settings = itertools.chain([Setting(instead=np.nan, in_sums=in_sums)], itertools.cycle(later))
         for seed, setting in enumerate(settings):
             if self._subject.has_probe:
                 yield setting.shakes, self._probed(inputs, setting, seed)

@@ -28,10 +28,12 @@ class Setting(NamedTuple):
     """A random share of this replaces each operand for which ONNX defines no result."""
     in_sums: bool = False
     """It also replaces each term that may overflow its sum, so that the order of the terms counts."""
+    spread: tuple[float, float] = (-1, 1)
+    """Of the random shares."""
 
     def arrays(self, seed: int) -> list[NDArray[Any]]:
         numbers = (np.array(value, np.float32) for value in (self.shakes, self.instead or 0))
-        noise = np.random.default_rng(seed).uniform(-1, 1, NOISE).astype(np.float32)
+        noise = np.random.default_rng(seed).uniform(*self.spread, NOISE).astype(np.float32)
         return [*numbers, np.array(self.instead is not None), np.array(self.in_sums), noise]
 
 
@@ -193,8 +195,9 @@ class _Prober:
         repeated = self._op(
             "Tile", self._input("#noise", kind), self._op("Add", self._op("Div", size, period), two)
         )
+        cut = self._op("Slice", repeated, start, self._op("Add", start, size))
         return self._op(
-            "Reshape", self._op("Slice", repeated, start, self._op("Add", start, size)), self._op("Shape", x)
+            "Reshape", cut, self._op("Shape", x), **({"allowzero": 1} if self._opset >= 14 else {})
         )
 
     def _floats(self, names: Any) -> Iterator[tuple[int, str]]:

@@ -64,7 +64,7 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
     evaluating = ReferenceEvaluator(model, new_ops=_borrowed_operators(model) if exact else None)
     for node in evaluating.rt_nodes_:
         if not KEEP_THEIR_TYPES.search(node.op_type):
-            node.run = (_in_float64 if exact else _summing_in_float32)(node.run)
+            node.run = _in_float64(node.run, node.op_type) if exact else _summing_in_float32(node.run)
     evaluate, names = evaluating.run, [value.name for value in model.graph.input]
     declared = [value.type.tensor_type.elem_type for value in model.graph.output]
     dtypes = [onnx.helper.tensor_dtype_to_np_dtype(each) if each else None for each in declared]
@@ -99,11 +99,16 @@ def _borrowed_operators(model: Any) -> list[Any]:
     return [type(name, (OpRun,), {"op_domain": CONTRIB, "_run": run}) for name in sorted(names)]
 
 
-def _in_float64(run: Callable[..., Any]) -> Callable[..., Any]:
+def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
     def widen(x: Any) -> Any:
         return x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.name in TOLERANCES else x
 
-    return lambda *operands, **options: run(*map(widen, operands), **options)
+    def widened(*operands: Any, **options: Any) -> Any:
+        if operator.startswith("ReduceLogSum") and operands[0].dtype.kind in "iu":  # It refuses integers.
+            return [y.astype(operands[0].dtype) for y in run(operands[0].astype(np.float64), *operands[1:])]
+        return run(*map(widen, operands), **options)
+
+    return widened
 
 
 def _summing_in_float32(run: Callable[..., Any]) -> Callable[..., Any]:

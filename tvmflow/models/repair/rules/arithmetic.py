@@ -147,6 +147,13 @@ def gelu(node: Node) -> Rewritten:
     return x * (x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)).op("Sigmoid")
 
 
+@rule("Shrink", note=None)
+def shrink(node: Node) -> Rewritten:
+    """Its attributes are floats, so ONNX Runtime shrinks integers as floats too."""
+    x = node.x
+    return x.cast(np.float32).op("Shrink", **node.attributes).cast(x.dtype) if x.is_integer else EXPAND
+
+
 @rule("PRelu", note=None)
 def leaky_by_channel(node: Node) -> Rewritten:
     x, slope = node.tensors
@@ -176,6 +183,8 @@ def reduce(node: Node) -> Rewritten:
     x, axes, kind = node.x, _reduced_axes(node), node.operator.removeprefix("Reduce")
     if x.is_integer and kind not in ("Max", "Min") and not node["_wraps"]:
         return integers.reduction(kind, x, axes, node["keepdims"])
+    if kind == "L2":  # ONNX's own definition takes the root in float32.
+        return (x * x).reduce("Sum", axes, node["keepdims"]).op("Sqrt")
     if f"Reduce{kind}" not in IMPORTED:
         return EXPAND
     if not axes:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def transposed_convolution(node: Node) -> Rewritten:
         )
         wanted = wanted if node["output_shape"] else np.minimum(wanted, full)
         before, _ = halves(np.maximum(full - wanted, 0), larger_last=node["auto_pad"] == "SAME_UPPER")
-    spread = _by_phase(x, weight, window, node["group"])
+    spread = (_by_phase if weight.is_constant else _by_columns)(x, weight, window, node["group"])
     result = spread.pad((-before).tolist(), (before + wanted - spread.shape[2:]).tolist())
     return result if bias is None else result + bias.along(1, x.rank)
 
@@ -109,18 +110,30 @@ def _convolved(x: Tensor, weight: Tensor, window: Window, groups: int, phases: l
     )
 
 
+def _by_columns(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+    """As `_by_phase`, for weights that may be infinite, and so mustn't meet any padding."""
+    batch, inputs = x.shape[0], weight.shape[0] // groups
+    columns = weight.reshape(groups, inputs, -1).transposed @ x.reshape(batch, groups, inputs, -1)
+    size = (window.size - 1) * window.strides + window.reach
+    whole = replace(window, size=size, before=0 * size, after=0 * size)
+    return _folded(columns.reshape(batch, -1, columns.shape[-1]), whole)
+
+
 @rule("Col2Im", note=LACKING)
 def fold_columns(node: Node) -> Rewritten:
+    return _folded(node.x, declared_window(node, tuple(node.ints(1)), tuple(node.ints(2))))
+
+
+def _folded(columns: Tensor, window: Window) -> Tensor:
     """For each place in a block, each pixel takes the one column that lies on it, or else a zero."""
-    image, block = tuple(node.ints(1)), tuple(node.ints(2))
-    window, taps, count = declared_window(node, image, block), math.prod(block), node.x.shape[2]
-    node.builder.check_room(8 * taps * math.prod(image))
+    image, block = window.size.tolist(), tuple(window.kernel.tolist())
+    taps, count = math.prod(block), columns.shape[2]
+    columns.builder.check_room(8 * taps * math.prod(image))
     sources = np.full((taps, *image), taps * count)
     for tap, within in enumerate(np.ndindex(block)):
-        places = np.stack(
-            np.meshgrid(*(window.places(a)[:, at] for a, at in enumerate(within)), indexing="ij"), -1
-        )
+        along = (window.places(axis)[:, at] for axis, at in enumerate(within))
+        places = np.stack(np.meshgrid(*along, indexing="ij"), -1)
         inside = np.all((places >= 0) & (places < image), axis=-1)
         sources[tap][tuple(places[inside].T)] = tap * count + np.flatnonzero(inside)
-    columns = node.x.reshape(node.x.shape[0], -1, taps * count).pad([0], [1])
-    return columns.take(2, sources).reduce("Sum", [2], keep=False)
+    padded = columns.reshape(columns.shape[0], -1, taps * count).pad([0], [1])
+    return padded.take(2, sources).reduce("Sum", [2], keep=False)

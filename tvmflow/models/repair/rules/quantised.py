@@ -27,7 +27,8 @@ def _rounded(scaled: Tensor, zero: Tensor | None, dtype: np.dtype[np.generic]) -
         )
     whole = scaled.op("Round") if zero is None else scaled.op("Round") + zero.cast(scaled.dtype)
     limits = np.iinfo(dtype.name)
-    return whole.clip(limits.min, limits.max).cast(dtype)
+    # A NaN gives the lowest value, as in ONNX Runtime.
+    return whole.op("Min", whole.like(limits.max)).where(whole > limits.min, limits.min).cast(dtype)
 
 
 def _centred(x: Tensor, zero: Tensor | None, dtype: str, axis: int = -1) -> Tensor:

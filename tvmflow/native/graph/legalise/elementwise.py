@@ -20,6 +20,10 @@ def _for(applies: Callable[[str], bool], formula: Callable[..., Expr]) -> Legali
     return legalise
 
 
+def _is_number(dtype: str) -> bool:
+    return dtype != "bool"
+
+
 def _kernel(
     builder: relax.BlockBuilder,
     call: relax.Call,
@@ -72,15 +76,17 @@ def _product(on_integers: scalars.Binary, on_floats: scalars.Binary) -> Legalise
 
 def _comparison(comparison: scalars.Binary, negated: bool = False) -> Legalise:
     def formula(a: Expr, b: Expr) -> Expr:
+        if dtype_of(a) == "bool":  # TVM compares vectors of these as floats.
+            a, b = a.astype("int32"), b.astype("int32")
         result = scalars.compared(comparison, a, b) if is_float(dtype_of(a)) else comparison(a, b)
         return tirx.Not(result) if negated else result
 
-    return _for(lambda dtype: dtype != "bool", formula)
+    return _for(lambda _: True, formula)
 
 
 def _extreme(on_floats: scalars.Binary, on_integers: scalars.Binary) -> Legalise:
     return _for(
-        lambda dtype: dtype != "bool",
+        _is_number,
         lambda a, b: (on_floats if is_float(dtype_of(a)) else on_integers)(a, b),
     )
 
@@ -104,7 +110,7 @@ def _of(function: Callable[..., Expr], operation: scalars.Binary) -> scalars.Bin
 
 KERNELS: dict[str, Legalise] = {
     "relax.add": _for(is_integer, _of(scalars.wrapping, tirx.Add)),
-    "relax.subtract": _for(is_integer, scalars.difference),
+    "relax.subtract": _for(_is_number, scalars.difference),
     "relax.multiply": _product(_of(scalars.wrapping, tirx.Mul), tirx.Mul),
     "relax.divide": _product(_of(scalars.quotient, tirx.truncdiv), tirx.Div),
     "relax.floor_divide": _for(is_integer, _of(scalars.quotient, tirx.floordiv)),

@@ -41,6 +41,8 @@ def truncated(x: Expr, dtype: str) -> Expr:
     It can't see through an XOR. And the cast is unsigned, since TVM widens a signed one inside an index.
     """
     unsigned = f"uint{bits_of(dtype)}"
+    if is_integer(dtype_of(x)):  # TVM refuses to cast a literal that the type can't hold.
+        x = tirx.BitwiseXor(x, _like(x, 0))
     return tirx.reinterpret(dtype, tirx.BitwiseXor(tirx.Cast(unsigned, x), tirx.const(0, unsigned)))
 
 
@@ -52,7 +54,9 @@ def wrapping(operation: Binary, a: Expr, b: Expr) -> Expr:
 
 
 def difference(a: Expr, b: Expr) -> Expr:
-    """By the complement, since an unsigned result mustn't fall below zero either."""
+    """Integers go by the complement, since an unsigned result mustn't fall below zero either."""
+    if is_float(dtype_of(a)):  # TVM would cancel `x - x` and `x + y - y`.
+        return tirx.Sub(a if isinstance(a, tirx.FloatImm) else hidden(a), b)
     return wrapping(lambda x, y: x + y + _like(x, 1), a, tirx.BitwiseNot(b))
 
 

@@ -15,7 +15,7 @@ from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Node
 from tvmflow.native.graph.tiled.storage import Storage, with_spare_rows
 
 CHANNEL = 1
-_GREATEST = reducer(greater_of, float(np.finfo("float32").min))
+_GREATEST = reducer(greater_of, -math.inf)
 
 
 @dataclass(frozen=True)
