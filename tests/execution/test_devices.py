@@ -19,7 +19,7 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.devices import LOSSES_A_JOB, RemoteDevices
 from tvmflow.execution.local import LocalExecutor
 from tvmflow.native.remote.tracker import borrow
-from tvmflow.workflows.doctor import doctor
+from tvmflow.workflows.doctor import Finding, doctor
 from tvmflow.workflows.steps.faults import result_of
 
 WORKLOAD = workers.matmul(16)
@@ -112,8 +112,10 @@ def test_awkward_tensors_cross_the_link_and_a_rival_is_timed(devices, environmen
 
 
 def test_doctor_checks_the_link(tracker, tmp_path, monkeypatch):
-    monkeypatch.setattr("tvmflow.workflows.steps.preflight._check_store", lambda: None)
-    found = {each.check: each for each in filter(None, doctor(measure=tracker.address))}
+    monkeypatch.setattr(
+        "tvmflow.workflows.steps.preflight._check_store", lambda: Finding("store", "failed", "")
+    )
+    found = {each.check: each for each in doctor(measure=tracker.address)}
     assert found["devices"].detail == f"2 at {tracker.address}"
     assert found["run"].status == "ok" and "over RPC" in found["run"].detail
 

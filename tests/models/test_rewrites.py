@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.models.graphs import assert_repaired, dims, operators, parse
+from tests.models.graphs import assert_repaired, dims, parse
 
 draws = settings(max_examples=40)
 
@@ -71,7 +71,8 @@ def test_transposed_convolution(folder, rank, groups, data):
         y = ConvTranspose <strides={strides}, dilations={dilations}, group={groups}, {padding}>
             (x, w, b) }}"""
     loaded = assert_repaired(parse(graph, w=(2 * groups, 3, *kernel), b=(3 * groups,)), folder)
-    assert "Gather" not in operators(loaded.prepared), "The weights are rearranged ahead of time."
+    weights = {node.input[1] for node in loaded.prepared.graph.node if node.op_type == "Conv"}
+    assert weights <= {each.name for each in loaded.prepared.graph.initializer}, "They are rearranged early."
 
 
 @draws

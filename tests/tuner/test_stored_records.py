@@ -112,3 +112,18 @@ def test_records_of_an_earlier_revision_give_their_tasks_schedules(tmp_path):
         ).tasks.values()
         candidate = task.chosen[0].trial.candidate
         assert (candidate.origin, candidate.decisions.get("lanes") == 4) == (origin, revision == 1)
+
+
+def test_in_tvms_own_pipeline_they_are_found_without_the_digest_in_their_name(tmp_path):
+    files = workers.onnx_files(tmp_path, "g (float[64,64] x) => (float[64,64] y) { y = Relu(x) }")
+    environment, options = workers.environment_of(workers.ORIN), {"measure": "none", "trials": 1}
+
+    def tune(name, earlier=()):
+        return harness.tune(
+            tmp_path / name, harness.Immediate(handle), files, environment, earlier=earlier, **options
+        )
+
+    (record,) = best_records(tune("first"))
+    changes = {"workload": "another", "task": f"{record.task[:-6]}000000", "revision": 1, "fallback": False}
+    (task,) = tune("second", [record.model_copy(update=changes)]).tasks.values()
+    assert task.status == "reused"

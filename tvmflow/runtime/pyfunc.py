@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import pickling
+from .errors import CallError
 from .model import CompiledModel, load
 
 
@@ -17,13 +18,25 @@ class PyfuncModel:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
         if self._model.manifest.constant_inputs:
             model_input = _with_json_numbers(model_input)
-        return self._model(model_input)
+        try:
+            return self._model(model_input)
+        except CallError as error:
+            raise _for_mlflow(error) from None
 
     def get_raw_model(self) -> CompiledModel:
         return self._model
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.call_of(PyfuncModel, self._model)
+
+
+def _for_mlflow(error: CallError) -> CallError:
+    """MLflow's server tells its client the message of no exception but its own."""
+    from mlflow.exceptions import BAD_REQUEST, MlflowException
+
+    members = {"__reduce__": lambda _: error.__reduce__()}
+    both: CallError = type(CallError.__name__, (MlflowException, CallError), members)(str(error), BAD_REQUEST)
+    return both
 
 
 def _with_json_numbers(given: Any) -> Any:

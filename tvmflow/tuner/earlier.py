@@ -29,7 +29,8 @@ class Earlier:
                 table = self._standing if stands else self._foreign
                 table.setdefault(record.workload, record)
                 if record.revision != REVISION and record.graph:
-                    table.setdefault((record.graph.lowering, record.task, record.variant), record)
+                    for task in _names(record.task, record.graph):
+                        table.setdefault((record.graph.lowering, task, record.variant), record)
         self._split_tasks = {
             each.task for each in self._standing.values() if each.variant.endswith(SPLIT_SUFFIX)
         }
@@ -80,7 +81,9 @@ class Earlier:
         ]
 
     def _found(self, task: Task, variant: Variant, records: Records) -> list[tuple[Workload, Record]]:
-        outdated = records.get((self._run.graph.lowering, task.key, variant.name))
+        graph = self._run.graph
+        keys = ((graph.lowering, name, variant.name) for name in _names(task.key, graph))
+        outdated = next(filter(None, map(records.get, keys)), None)
         pairs = (
             (each, records.get(each.hash, outdated if len(variant.workloads) == 1 else None))
             for each in variant.workloads
@@ -101,3 +104,8 @@ class Earlier:
                 candidate = Candidate(origin=origin, decisions=record.decisions, trace=trace)
                 offers.append(Offer(task, variant.name, workload, candidate))
         return offers
+
+
+def _names(task: str, graph: GraphPlan) -> list[str]:
+    """In TVM's own pipelines a task's name ends in a digest of its code, which a revision may change."""
+    return [task] if graph.pipeline == "tiled" else [task, task.rpartition("-")[0]]

@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import tvm
+from tvm import relax, te, tirx
 
 from tests.differential.trial import processes, verdict_on
 from tests.models import graphs
@@ -19,6 +21,7 @@ from tvmflow.native.check.caller import model_in
 from tvmflow.native.check.model_check import check_outputs
 from tvmflow.native.measure.model_timing import time_model
 from tvmflow.resolve import diagnosis
+from tvmflow.runtime.manifest import checksum
 
 
 def checked(built, change=lambda outputs, inputs: outputs, **fields):
@@ -46,7 +49,6 @@ def test_the_model_runs_where_neither_tvms_compiler_nor_tvmflow_is_imported(tmp_
     [
         ("(float[8] x) => (float[8] y) { y = Relu(x) }", "NaN and infinities"),
         ("(int32[2,4] x) => (int64[1,4] y) { y = ArgMax(x) }", "the type's limits"),
-        ("(float[8] x) => (bool[8] y) { y = Equal(x, x) }", "NaN and infinities"),
     ],
 )
 def test_a_fault_that_the_samples_hide_is_found(graph, kind, tmp_path):
@@ -96,9 +98,19 @@ def test_a_crash_counts_even_where_the_reference_refuses(tmp_path):
 
 
 def test_an_output_that_nothing_wrote_is_never_right_by_chance(tmp_path):
-    source = """g (float[1,1,4,4] x) => (float[1,1,1,1] y)
-        <float[1,4] box = {0, 0, 0, 0}, int64[1] image = {0}> { y = RoiAlign(x, box, image) }"""
-    assert checked(build(parse(source), tmp_path)).outputs[0].error > 1e38
+    built = build(parse("g (float[8] x) => (float[8] y) { y = Sub(x, x) }"), tmp_path)
+    x, builder = relax.Var("x", relax.TensorType((8,), "float32")), relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(
+            builder.emit_te(lambda x: te.extern(x.shape, [x], lambda *_: tirx.Evaluate(0)), x)
+        )
+    tvm.compile(builder.get(), "llvm").export_library(str(tmp_path / "idle.so"))
+    library = built.compiled.library.model_copy(
+        update={"file": "idle.so", "sha256": checksum(tmp_path / "idle.so")}
+    )
+    assert (
+        checked(built, compiled=dataclasses.replace(built.compiled, library=library)).outputs[0].error > 1e38
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.differential.trial import processes
 from tests.models.graphs import load, parse, run
 from tests.support.first_build import this_machine
 from tvmflow.domain.model_jobs import CheckModel, Compiled
@@ -16,7 +17,8 @@ def check(model, folder, call, **settings):
     ends = {"inputs": loaded.info.inputs, "outputs": loaded.info.outputs}
     compiled = Compiled(folder, Library(file="", sha256="", kernels=0, kernels_with_record=0, **ends))
     job = CheckModel(compiled=compiled, model=loaded.save(folder / "model"), environment=this_machine())
-    return check_outputs(job, call)
+    with np.errstate(all="ignore"):
+        return check_outputs(job, call, processes()[1])
 
 
 def off_by(share, model):

@@ -23,7 +23,7 @@ def test_equal_kernels_are_one_task_that_names_all_their_nodes(files):
     assert re.fullmatch(r"conv2d_add_relu-1x2x8x8-[0-9a-f]{6}", conv.key)
     assert (conv.operators, conv.calls) == (("conv2d", "add", "relu"), 2)
     assert conv.nodes == ("first", "first_relu", "second", "second_relu")
-    assert conv.flop == 128 * (2 * 2 + 2)
+    assert conv.flop == 128 * (2 * 2 + 1)
     assert conv.bytes == 4 * (128 + 4 + 2 + 128)
     assert conv.variants[0].workloads[0].knobs
     assert (split.nodes, split.flop, reshape.nodes) == (("halves",), None, ("flat",))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,9 @@ class _Check:
     def _on_samples(self, actual: Outcome, expected: Outputs, inputs: Arrays) -> list[Comparison]:
         if isinstance(actual, runtime.CallError):
             return self._refusal(actual)
-        expected = _ties_settled(actual, expected, self.reference.run, inputs)
+        expected = _ties_settled(
+            actual, expected, functools.partial(references.attempt, self.reference.run), inputs
+        )
         checks = self._quantised(self._compared(actual, expected), actual, expected, inputs)
         if not _agree(checks) and self.judge and (exact := self.judge.exact(inputs)):
             for index, check in enumerate(self._compared(actual, exact)):
@@ -165,7 +167,9 @@ class _Check:
             return None
         if isinstance(actual, runtime.CallError):
             return self._refusal(actual) if kind == "onnxruntime" and judge.exact(inputs) else None
-        stable = judge.stable(actual, expected, inputs, in_sums=True)
+        stable = _ties_settled(
+            actual, judge.stable(actual, expected, inputs, in_sums=True), judge.expected, inputs
+        )
         return self._quantised(self._compared(actual, stable), actual, expected, inputs)
 
     def _compared(self, actual: Outputs, expected: Outputs) -> list[Comparison]:
@@ -247,13 +251,13 @@ def _badness(check: Comparison) -> tuple[bool, float]:
 
 
 def _ties_settled(
-    actual: Outputs, expected: Outputs, reference: references.Reference, inputs: Arrays
+    actual: Outputs, expected: Outputs, reference: Callable[[Arrays], Outputs | None], inputs: Arrays
 ) -> Outputs:
     """Where rounding alone decides an index or a comparison, accept any answer that the reference gives."""
     settled = list(expected)
     for seed, sign in NUDGES:
         doubtful = [index for index, one in enumerate(actual) if _differs_rarely(one, settled[index])]
-        if not doubtful or not (nearby := references.attempt(reference, nudged(inputs, seed, sign))):
+        if not doubtful or not (nearby := reference(nudged(inputs, seed, sign))):
             break
         for index in doubtful:
             if nearby[index].shape == actual[index].shape:

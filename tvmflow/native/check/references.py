@@ -104,8 +104,10 @@ def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
         return x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.name in TOLERANCES else x
 
     def widened(*operands: Any, **options: Any) -> Any:
-        if operator.startswith("ReduceLogSum") and operands[0].dtype.kind in "iu":  # It refuses integers.
-            return [y.astype(operands[0].dtype) for y in run(operands[0].astype(np.float64), *operands[1:])]
+        if operator.startswith("ReduceLogSum"):  # It takes neither integers nor scalars.
+            x, *axes = operands
+            (y,) = run(np.atleast_1d(x).astype(np.float64), *axes, **options)
+            return [(y if x.ndim else y.reshape(())).astype(widen(x).dtype)]
         return run(*map(widen, operands), **options)
 
     return widened

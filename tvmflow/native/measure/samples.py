@@ -76,4 +76,5 @@ def nudged(samples: Arrays, seed: int, sign: int) -> Arrays:
             else array
         )
 
-    return {name: nudge(array) for name, array in samples.items()}
+    with np.errstate(all="ignore"):
+        return {name: nudge(array) for name, array in samples.items()}

@@ -21,6 +21,7 @@ from tvmflow.workflows.steps import interface
 
 SMALLEST_WIN = 1.02
 """Builds of equal speed differ by this much side by side, and must not trade the alias back and forth."""
+MACHINE_NEEDS = ("target_name", "kind", "architecture", "system", "cpu_features", "tvm_version")
 
 Duel = Callable[[Version], Timing]
 """Times the new version against an older one. Raises TvmflowError, with the reason, if it can't."""
@@ -70,7 +71,8 @@ class Contest:
         return (
             tags.NEEDS_REBUILD in other.tags
             and other.format_version < self.version.format_version
-            and other.needs["target"] == self.version.needs["target"]
+            # Whatever its threads, it runs wherever the other did.
+            and all(other.needs[key] == self.version.needs[key] for key in MACHINE_NEEDS)
             and identity_of(client, other) == self.provenance.identity
         )
 

@@ -31,17 +31,21 @@ def _kernel(
     operands: list[relax.Expr],
     inlines: bool = True,
 ) -> relax.Expr:
+    name = call.op.name.rpartition(".")[2]
+
     def compute(*arguments: te.Tensor | Expr) -> te.Tensor:
         shapes = [list(each.shape) for each in arguments if isinstance(each, te.Tensor)]
         rank = max(map(len, shapes))
         columns = zip(*([1] * (rank - len(shape)) + shape for shape in shapes), strict=True)
         shape = [next((n for n in column if not _is_one(n)), 1) for column in columns]
-        return te.compute(shape, lambda *place: formula(*(_read(each, place) for each in arguments)))
+        # TVM's own name for the block, which the traces of older records have.
+        block = f"T_{name}" if len(operands) == 2 else "compute"
+        return te.compute(shape, lambda *at: formula(*(_read(each, at, shape) for each in arguments)), block)
 
     arguments = [_literal(operand) if inlines else operand for operand in operands]
     if not any(isinstance(argument.ty, relax.TensorType) for argument in arguments):
         arguments[0] = operands[0]
-    return builder.call_te(compute, *arguments, primfunc_name_hint=call.op.name.rpartition(".")[2])
+    return builder.call_te(compute, *arguments, primfunc_name_hint=name)
 
 
 def _literal(operand: relax.Expr) -> relax.Expr:
@@ -51,11 +55,14 @@ def _literal(operand: relax.Expr) -> relax.Expr:
     return tirx.const(values.item(), dtype_of(operand))
 
 
-def _read(operand: te.Tensor | Expr, place: tuple[Expr, ...]) -> Expr:
+def _read(operand: te.Tensor | Expr, place: tuple[Expr, ...], shape: list[Expr]) -> Expr:
     if not isinstance(operand, te.Tensor):
         return operand
-    own = zip(place[len(place) - len(operand.shape) :], operand.shape, strict=True)
-    return operand(*(tirx.IntImm("int64", 0) if _is_one(extent) else at for at, extent in own))
+    skipped = len(place) - len(operand.shape)
+    axes = zip(place[skipped:], shape[skipped:], operand.shape, strict=True)
+    return operand(
+        *(tirx.IntImm("int64", 0) if _is_one(own) > _is_one(whole) else at for at, whole, own in axes)
+    )
 
 
 def _is_one(extent: Expr | int) -> bool:

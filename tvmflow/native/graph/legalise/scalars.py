@@ -4,9 +4,11 @@ TVM's simplifier and LLVM reason about data as they do about indices: no sum ove
 and nothing is NaN. These formulas leave them no room for that.
 """
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
@@ -49,7 +51,8 @@ def truncated(x: Expr, dtype: str) -> Expr:
 def wrapping(operation: Binary, a: Expr, b: Expr) -> Expr:
     """LLVM is told that integers never overflow, so they are given room. It narrows them again by itself."""
     dtype = dtype_of(a)
-    unsigned, wide = (f"uint{bits_of(dtype) * times}" for times in (1, 1 if _on_gpu() else 2))
+    unsigned = f"uint{bits_of(dtype)}"
+    wide = "uint64" if bits_of(dtype) < 64 or _on_gpu() else "uint128"
     return truncated(operation(*(truncated(x, unsigned).astype(wide) for x in (a, b))), dtype)
 
 
@@ -102,23 +105,34 @@ def compared(comparison: Binary, a: Expr, b: Expr) -> Expr:
 
 
 def greater_of(a: Expr, b: Expr) -> Expr:
-    return _extreme(tirx.Max, tirx.GT, a, b)
+    """NaN if either is."""
+    return _extreme(tirx.GT, a, b)
 
 
 def lesser_of(a: Expr, b: Expr) -> Expr:
-    return _extreme(tirx.Min, tirx.LT, a, b)
+    return _extreme(tirx.LT, a, b)
 
 
-def _extreme(pick: Binary, beats: Binary, a: Expr, b: Expr) -> Expr:
-    """NaN if either is. On a CPU, `pick` gives its second operand then, so a constant bound costs nothing.
-
-    There the formula names `a` only once, so that should be the longer one.
-    """
+def _extreme(beats: Binary, a: Expr, b: Expr) -> Expr:
     a, b = (b, a) if isinstance(a, tirx.FloatImm) else (a, b)
-    picked = tirx.Select(beats(b, a), b, a) if _on_gpu() else pick(b, a)
-    return (
-        picked if isinstance(b, tirx.FloatImm) and b.value == b.value else tirx.Select(is_nan(b), b, picked)
-    )
+    picked = tirx.Select(beats(b, a), b, a)
+    is_number = isinstance(b, tirx.FloatImm) and not math.isnan(b.value)
+    return picked if is_number else tirx.Select(is_nan(b), b, picked)
+
+
+def with_min_and_max(formula: Expr) -> Expr:
+    """For a CPU, where those give their second operand if either is NaN. They name each operand once."""
+
+    def shorten(choice: tirx.Select) -> Expr:
+        test, arms = choice.condition, [choice.true_value, choice.false_value]
+        if isinstance(test, tirx.LT | tirx.GT) and is_float(dtype_of(choice)):
+            ascending = [test.a, test.b] if isinstance(test, tirx.LT) else [test.b, test.a]
+            for pick, order in ((tirx.Min, ascending), (tirx.Max, ascending[::-1])):
+                if tvm_ffi.structural_equal(arms, order):
+                    return pick(*arms)
+        return choice
+
+    return tvm_ffi.structural_map(formula, (tirx.Select, shorten))
 
 
 def sign(x: Expr) -> Expr:

@@ -12,6 +12,7 @@ from tvm import te, tirx
 from tvmflow.domain.plan import Layout
 from tvmflow.native.expressions import Index, analyzer_over, index
 from tvmflow.native.graph.constants import Array
+from tvmflow.native.graph.legalise.scalars import with_min_and_max
 from tvmflow.native.graph.tiled.bounds import in_bounds, with_clamped_tail
 from tvmflow.native.graph.tiled.fast_math import vectorisable
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Map, Node
@@ -24,7 +25,7 @@ Formula = Callable[[Sequence[tirx.Expr]], tirx.Expr]
 def reducer(combine: Callable[[tirx.Expr, tirx.Expr], tirx.Expr], start: float) -> Callable[..., tirx.Expr]:
     """Return something like `te.sum`. `combine` gets the next value, and the result so far."""
     made: Callable[..., tirx.Expr] = te.comm_reducer(
-        lambda total, value: combine(value, total), lambda dtype: tirx.const(start, dtype)
+        lambda total, value: with_min_and_max(combine(value, total)), lambda dtype: tirx.const(start, dtype)
     )
     return made
 

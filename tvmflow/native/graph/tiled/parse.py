@@ -13,6 +13,7 @@ from tvmflow.native.expressions import analyzer_over, is_branch, loads_in
 from tvmflow.native.graph.constants import array_of, fold_constants
 from tvmflow.native.graph.importer import onnx_node
 from tvmflow.native.graph.legalise import legalise_ops
+from tvmflow.native.graph.legalise.scalars import with_min_and_max
 from tvmflow.native.graph.tiled.anchors import ANCHORS, supports
 from tvmflow.native.graph.tiled.fusion import MAX_FORMULA
 from tvmflow.native.graph.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
@@ -211,7 +212,9 @@ def _map(block: s_tir.SBlock, scope: Mapping[tirx.Var, Node], common: dict[str, 
     store = block.body
     shape = tuple(int(extent) for extent in store.buffer.shape)
     axes = tuple(axis.var for axis in block.iter_vars)[: len(shape)]
-    formula = _with_simple_indices(store.value, analyzer_over(zip(axes, shape, strict=True)))
+    formula = _with_simple_indices(
+        with_min_and_max(store.value), analyzer_over(zip(axes, shape, strict=True))
+    )
     loads = loads_in(formula)
     buffers = tuple(dict.fromkeys(load.source for load in loads))
 
