@@ -14,7 +14,7 @@ IMPORTED = frozenset(
         *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift"),
         *("Abs", "Neg", "Sign", "Reciprocal", "Sqrt", "Floor", "Ceil", "Round", "IsNaN", "IsInf"),
         *("Exp", "Log", "Erf", "Sin", "Cos", "Tan", "Tanh"),
-        *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
+        *("Asin", "Acos", "Atan", "Asinh", "Acosh"),
         *("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softsign", "Gelu", "Softmax"),
         *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad"),
         *("Concat", "Split", "Slice", "Gather", "ScatterND", "Resize", "RoiAlign"),

@@ -24,12 +24,15 @@ def is_float(array: Array) -> bool:
     return array.dtype.name in TOLERANCES
 
 
+def is_small(inputs: Arrays) -> bool:
+    return sum(array.size for array in inputs.values()) < SMALL
+
+
 def awkward_inputs(samples: Arrays, *, any_integer: bool = True) -> Iterator[tuple[str, Arrays]]:
     """Yield each kind, with the inputs that it changes. Without `any_integer`, integers stay in range."""
-    is_small = sum(array.size for array in samples.values()) < SMALL
     for kind, changes in KINDS.items():
         takes_integers = any_integer or kind in ("zeros", "equal values")
-        for change in changes if is_small else changes[:1]:
+        for change in changes if is_small(samples) else changes[:1]:
             with np.errstate(all="ignore"):
                 changed = {
                     name: np.asarray(new, array.dtype)

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from tvmflow.domain.failure import ProcessDied
 from tvmflow.native.check import opinions
 from tvmflow.native.check.apart import Apart, Raised
-from tvmflow.native.check.awkward import is_float
+from tvmflow.native.check.awkward import is_float, is_small
 from tvmflow.native.check.probe import AS_IT_IS, FLOATS, Setting
 from tvmflow.native.check.references import Outputs
 from tvmflow.native.measure.samples import Arrays, nudged
 from tvmflow.runtime.agreement import differing
 
 EXACT_SECONDS = 60
-PATIENCE = 24
-"""So many runs in a row that excuse nothing end the search. One that a coin decides is then all but found."""
+SMALL_BYTES = 2**20
+PATIENCE, PATIENCE_IF_SMALL = 24, 240
+"""So many runs in a row that excuse nothing end the search. A value that chance decides has shown by then."""
 SHAKES = 8
 """A float may be off by so many times what one shake moved it."""
 
@@ -65,20 +66,26 @@ class Judge:
             expected = self._probed(inputs, AS_IT_IS)
             wrong = self._differing(actual, expected)
         differed = [mask.copy() for mask in wrong]
+        patience = PATIENCE_IF_SMALL if self._is_cheap(inputs) else PATIENCE
         runs, fruitless = self._other_runs(inputs, in_sums), 0
-        while (before := _count(wrong)) and fruitless < PATIENCE:
+        while (before := _count(wrong)) and fruitless < patience:
             is_shaken, others = next(runs)
             for index, other in enumerate(others):
                 if wrong[index].any():
                     wrong[index] &= ~_excused(actual[index], expected[index], other, is_shaken)
             fruitless = fruitless + 1 if _count(wrong) == before else 0
-        if in_sums and _count(wrong) and (exact := self.exact(inputs)):
-            doubts = zip(self._differing(exact, expected), self._differing(actual, exact), strict=True)
-            wrong = [mask & ~theirs & ours for mask, (theirs, ours) in zip(wrong, doubts, strict=True)]
+        if _count(wrong) and (exact := self.exact(inputs)):
+            wrong = [a & b for a, b in zip(wrong, self._differing(actual, exact), strict=True)]
+            if in_sums:
+                wrong = [a & ~b for a, b in zip(wrong, self._differing(exact, expected), strict=True)]
         return [
             ours if not left.any() else theirs if not left.ndim else np.where(was & ~left, ours, theirs)
             for ours, theirs, was, left in zip(actual, expected, differed, wrong, strict=True)
         ]
+
+    def _is_cheap(self, inputs: Arrays) -> bool:
+        subject = self._subject
+        return subject.has_probe and is_small(inputs) and subject.model.source.stat().st_size < SMALL_BYTES
 
     def _other_runs(self, inputs: Arrays, in_sums: bool) -> Iterator[tuple[bool, Outputs]]:
         """Yield whether a run was shaken, and its outputs. A NaN reaches furthest, so it goes first."""

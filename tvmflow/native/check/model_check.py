@@ -130,12 +130,23 @@ class _Check:
                     self.reference_errors.add(check.name)
         if not _agree(checks) and self.judge and self.reference.kind in PROBED:
             with contextlib.suppress(Unjudged):
-                stable = self.judge.stable(actual, expected, inputs, in_sums=False)
+                stable = self._stable_on_samples(self.judge, actual, expected, inputs)
                 for index, check in enumerate(self._compared(actual, stable)):
                     if check.agrees and not checks[index].agrees:
                         checks[index] = check._replace(error=checks[index].error)
                         self.unstable.add(check.name)
         return checks
+
+    def _stable_on_samples(self, judge: Judge, actual: Outputs, expected: Outputs, inputs: Arrays) -> Outputs:
+        """A mask of huge values goes into many a sum. So a sum excuses only what the reference overflows."""
+        stable = judge.stable(actual, expected, inputs, in_sums=False)
+        if all(np.isfinite(y).all() for y in stable):
+            return stable
+        lenient = judge.stable(actual, expected, inputs, in_sums=True)
+        return [
+            np.where(np.isfinite(a), a, b) if a.shape == b.shape else a
+            for a, b in zip(stable, lenient, strict=True)
+        ]
 
     def _on_awkward_inputs(self) -> Iterator[tuple[str, list[Comparison]]]:
         """Yield the kind of each input that could be judged, and the verdict."""

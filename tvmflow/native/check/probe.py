@@ -82,10 +82,14 @@ UNSUMMED = frozenset(
 """These round, but each infinity has one right result. Any other operator is taken to hold a sum."""
 NO_NAN = {
     **dict.fromkeys(("QuantizeLinear", "DynamicQuantizeLinear", *CHOICES), 0),
-    # ONNX Runtime reads some pixels that have no weight.
-    **dict.fromkeys(("GridSample", "RoiAlign", "DeformConv", "Resize", "Upsample"), 0),
+    # Implementations differ in which of the values that have no weight they read.
+    **dict.fromkeys(("GridSample", "RoiAlign", "DeformConv", "Resize", "Upsample", "DFT", "STFT"), 0),
 }
 """From this operand on, ONNX doesn't say what a NaN gives."""
+DIVISORS = {"Reciprocal": 0, "Div": 1, "Pow": 0}
+"""The sign of a zero counts here, and no maximum or sum settles it."""
+TINY = 1e-34
+"""Approximated functions give 0 for less."""
 
 
 def write_probe(source: Path, prepared: Path, path: Path) -> None:
@@ -143,7 +147,7 @@ class _Prober:
                 if operator in EXTREMES:
                     value = self._with_nan(node, self._wide(first, kind), value, kind)
                 else:
-                    value = self._shaken(value, self._noise(value, kind), kind)
+                    value = self._shaken(self._flushed(value, operator, kind), self._noise(value, kind), kind)
                 self._nodes.append(helper.make_node("Cast", [value], [name], to=kind))
 
     def _operand(self, node: onnx.NodeProto, index: int, name: str) -> str:
@@ -151,13 +155,21 @@ class _Prober:
         if operator in ("Resize", "Upsample", "Range") and index:  # These give the result's shape.
             return name
         x, doubts = self._wide(name, kind), []
+        if DIVISORS.get(operator) == index:
+            flipped = self._op("Mul", x, self._op("Add", self._jolt(x, kind, 2), self._number(1, kind)))
+            return self._op("Cast", self._op("Where", self._is_below(x, 1e-45, kind), flipped, x), to=kind)
+        if operator == "MeanVarianceNormalization":  # For equal values ONNX Runtime divides 0 by 0.
+            x = self._op("Add", x, self._jolt(x, kind, 1e-15))
+        # In float64, ONNX Runtime takes the logarithm of a NaN to be a number.
+        is_sloppy = kind == TensorProto.DOUBLE and operator in ("LogSoftmax", "SoftmaxCrossEntropyLoss")
         if operator in ("Cast", "CastLike") and (limits := self._integer_limits(node.output[0])):
             low, high = (self._number(limit, kind) for limit in limits)
             inside = self._op("And", self._op("Greater", x, low), self._op("Less", x, high))
             doubts.append(self._op("And", self._op("Not", inside), "#if_undefined"))
-        if index >= NO_NAN.get(operator, len(node.input)) or (operator == "MaxPool" and node.output[1:]):
+        has_places = operator == "MaxPool" and len(node.output) > 1
+        if index >= NO_NAN.get(operator, len(node.input)) or has_places or is_sloppy:
             doubts.append(self._op("And", self._op("IsNaN", x), "#if_undefined"))
-        if sums := operator not in EXACT and operator not in UNSUMMED:
+        if sums := is_sloppy or (operator not in EXACT and operator not in UNSUMMED):
             is_huge = self._op("Greater", self._op("Abs", x), self._number(FLOATS[kind].huge, kind))
             doubts.append(self._op("And", is_huge, "#if_huge"))
         if not doubts:
@@ -167,6 +179,13 @@ class _Prober:
         x = self._shaken(x, noise, kind) if sums else x
         for doubt in doubts:
             x = self._op("Where", doubt, instead, x)
+        if operator in (
+            "ArgMax",
+            "ArgMin",
+            "Hardmax",
+        ):  # A NaN that stands for a doubt must show in the result.
+            winner = self._number(-np.inf if operator == "ArgMin" else np.inf, kind)
+            x = self._op("Where", self._op("And", self._op("IsNaN", x), "#if_undefined"), winner, x)
         return self._op("Cast", x, to=kind)
 
     def _with_nan(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
@@ -180,6 +199,23 @@ class _Prober:
     def _shaken(self, x: str, noise: str, kind: int) -> str:
         size = self._op("Mul", self._input("#shakes", kind), self._number(FLOATS[kind].shake, kind))
         return self._op("Mul", x, self._op("Add", self._op("Mul", noise, size), self._number(1, kind)))
+
+    def _flushed(self, x: str, operator: str, kind: int) -> str:
+        if operator not in UNSUMMED or operator in ("Add", "Sub", "Mul", "Div"):
+            return x
+        kept = self._op("Sub", self._number(1, kind), self._input("#shakes", kind))
+        return self._op("Where", self._is_below(x, TINY, kind), self._op("Mul", x, kept), x)
+
+    def _jolt(self, x: str, kind: int, size: float) -> str:
+        """Random numbers up to this size in a shaken run, and else zeros."""
+        return self._op(
+            "Mul",
+            self._noise(x, kind),
+            self._op("Mul", self._input("#shakes", kind), self._number(size, kind)),
+        )
+
+    def _is_below(self, x: str, size: float, kind: int) -> str:
+        return self._op("Less", self._op("Abs", x), self._number(size, kind))
 
     def _noise(self, x: str, kind: int) -> str:
         """ONNX Runtime lacks the latest random operators, and the oldest Slice can't cut `#noise` to size."""

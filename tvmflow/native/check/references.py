@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
     if any(each.domain in ("", "ai.onnx") and each.version < EVALUATOR_OPSET for each in model.opset_import):
         model = onnx.version_converter.convert_version(model, EVALUATOR_OPSET)
     evaluating = ReferenceEvaluator(model, new_ops=_borrowed_operators(model) if exact else None)
-    for node in evaluating.rt_nodes_:
+    for node in _operators_of(evaluating):
         if not KEEP_THEIR_TYPES.search(node.op_type):
             node.run = _in_float64(node.run, node.op_type) if exact else _summing_in_float32(node.run)
     evaluate, names = evaluating.run, [value.name for value in model.graph.input]
@@ -75,6 +76,14 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
             return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
     return run
+
+
+def _operators_of(evaluating: Any) -> Iterator[Any]:
+    for node in evaluating.rt_nodes_:
+        yield node
+        for attribute in node.onnx_node.attribute:
+            if attribute.HasField("g"):
+                yield from _operators_of(getattr(node, attribute.name))
 
 
 def _borrowed_operators(model: Any) -> list[Any]:
@@ -108,9 +117,21 @@ def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
             x, *axes = operands
             (y,) = run(np.atleast_1d(x).astype(np.float64), *axes, **options)
             return [(y if x.ndim else y.reshape(())).astype(widen(x).dtype)]
+        if operator == "ReduceMean" and operands[0].dtype.kind in "iu":
+            return [_integer_mean(operands[0], lambda part: run(part, *operands[1:], **options)[0])]
         return run(*map(widen, operands), **options)
 
     return widened
+
+
+def _integer_mean(x: NDArray[Any], mean: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
+    """The evaluator's own goes through floats. They do hold the sums of each half of the digits."""
+    high, low = (
+        mean(np.asarray(half, np.float64)) for half in (x.astype(object) // 2**32, x.astype(object) % 2**32)
+    )
+    count = x.size // high.size
+    totals = (round(a * count) * 2**32 + round(b * count) for a, b in zip(high.flat, low.flat, strict=True))
+    return np.array([int(Fraction(total, count)) for total in totals], x.dtype).reshape(high.shape)
 
 
 def _summing_in_float32(run: Callable[..., Any]) -> Callable[..., Any]:

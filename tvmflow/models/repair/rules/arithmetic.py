@@ -125,6 +125,12 @@ def hyperbolic(node: Node) -> Rewritten:
     return (x * series).where(square < 0.25, (rising - falling) * x.op("Sign"))
 
 
+@rule("Atanh", note=None)
+def inverse_tanh(node: Node) -> Rewritten:
+    """TVM's own loses the digits of a small value to 1 + x."""
+    return (node.x.op("Log1p") - (-node.x).op("Log1p")) * 0.5
+
+
 @rule("Softplus")
 def softplus(node: Node) -> Rewritten:
     return node.x.op("Relu") + node.builder.apply("Log1p", (-node.x.op("Abs")).op("Exp"))

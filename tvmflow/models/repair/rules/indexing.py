@@ -66,6 +66,8 @@ def gather_rows(node: Node) -> Rewritten:
 
 
 def _scatter(rows: Tensor, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    if rows.dtype == bool and reduction != "none":  # TVM does no arithmetic on these.
+        return _scatter(rows.cast(np.int32), places, updates.cast(np.int32), reduction).cast(bool)
     updates = updates.reshape(places.size, rows.shape[1])
     if reduction == "mean":
         total = _scatter(rows, places, updates, "add")

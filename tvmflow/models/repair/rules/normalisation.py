@@ -32,7 +32,12 @@ def layer_norm(node: Node) -> Rewritten:
     weights = [each for each in (node.optional(1), node.optional(2)) if each is not None]
     if node.operator == "RMSNormalization" and len(normalised) == x.rank:
         return EXPAND  # TVM's fails where no axis is left.
-    if node.outputs == 1 and all((each.shape, each.dtype) == (normalised, x.dtype) for each in weights):
+    is_taken = node.operator == "RMSNormalization" or x.dtype != "float64"
+    if (
+        is_taken
+        and node.outputs == 1
+        and all((each.shape, each.dtype) == (normalised, x.dtype) for each in weights)
+    ):
         return None
     if node.operator == "RMSNormalization":
         return EXPAND
@@ -88,13 +93,10 @@ def spelled_out_log_softmax(node: Node) -> Rewritten:
 
 @rule("MeanVarianceNormalization")
 def standardised(node: Node) -> Rewritten:
-    """ONNX's own definition takes the squared mean from the mean square, which cancel.
-
-    Like ONNX Runtime, this adds nothing to the deviation, so equal values give NaN.
-    """
+    """ONNX's own definition takes the squared mean from the mean square, which cancel."""
     axes = [node.x.axis(axis) for axis in node["axes"]]
     centred = node.x - node.x.reduce("Mean", axes)
-    return centred / (centred * centred).reduce("Mean", axes).op("Sqrt")
+    return centred / ((centred * centred).reduce("Mean", axes).op("Sqrt") + 1e-9)
 
 
 @rule("LpNormalization", note=LACKING)

@@ -9,13 +9,15 @@ import numpy as np
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.rules.window import Window, declared_window, padded_window
-from tvmflow.models.repair.tensor import Tensor
+from tvmflow.models.repair.tensor import Refusal, Tensor
 
 
 def _windows(node: Node) -> tuple[Window, Window]:
     """The window as declared, and with the padding that stands for rounding its steps up."""
     window = padded_window(node, tuple(node["kernel_shape"]))
     if not node["ceil_mode"]:
+        if window.steps.min() < 1:
+            raise Refusal(f"gets too small an input, of shape {node.x.shape}. Use larger inputs.")
         return window, window
     steps = -(-(window.size + window.before + window.after - window.reach) // window.strides) + 1
     steps -= (steps - 1) * window.strides >= window.size + window.before  # None starts in the padding.
@@ -36,9 +38,9 @@ def _is_plain(node: Node) -> bool:
 
 @rule("MaxPool", note=None)
 def max_pool(node: Node) -> Rewritten:
+    _, window = _windows(node)
     if _is_plain(node) and node.outputs == 1:
         return None
-    _, window = _windows(node)
     lowest = np.iinfo(node.x.dtype).min if node.x.is_integer else -np.inf
     pooled = _pool(node.x, "MaxPool", window, lowest)
     return pooled if node.outputs == 1 else [pooled, _places_of_maxima(node.x, window, node["storage_order"])]

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper
 
 from tvmflow.models.repair.node import Node
-from tvmflow.models.repair.rules.registry import Rewritten, rule
+from tvmflow.models.repair.rules.registry import EXPAND, Rewritten, rule
 from tvmflow.models.repair.tensor import Refusal, Tensor
 
 NOTE = "Rewrote {nodes} as plain arithmetic: the values stay quantised, at float speed."
@@ -58,6 +58,14 @@ def dequantise(node: Node) -> Rewritten:
         x = x - _spread(node, zero.cast("float32"))
     dtype = helper.tensor_dtype_to_np_dtype(node["output_dtype"]) if node["output_dtype"] else scale.dtype
     return (x * _spread(node, scale.cast("float32"))).cast(dtype)
+
+
+@rule("DynamicQuantizeLinear", note=NOTE)
+def quantise_by_range(node: Node) -> Rewritten:
+    """A NaN doesn't count towards the range, as in ONNX Runtime."""
+    if node["_has_no_nan"]:
+        return EXPAND
+    return node.builder.apply_all(node.operator, 3, node.x.where(node.x.equals(node.x), 0), _has_no_nan=True)
 
 
 @rule("MatMulInteger", note=NOTE)

@@ -92,6 +92,10 @@ def _grid_taps(node: Node, relative: Tensor, extent: int) -> Taps:
         place, edges = (relative + 1) / 2 * (extent - 1), (0.0, extent - 1.0)
     else:
         place, edges = ((relative + 1) * extent - 1) / 2, (-0.5, extent - 0.5)
+    if node["padding_mode"] != "reflection":  # Further out nothing changes, and a place has no fraction.
+        place = place.clip(-4, extent + 3)
+    if node["padding_mode"] == "border":  # ONNX Runtime brings a NaN to the border too.
+        place = place.where(place.equals(place), -4)
     if node["mode"] == "nearest":
         taps = [Tap(place.op("Round"), place.like(1).expand(place.shape))]
     else:

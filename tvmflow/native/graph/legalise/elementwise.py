@@ -104,9 +104,10 @@ def _clip(x: Expr, low: Expr, high: Expr) -> Expr:
 
 def _cast(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     source, dtype = dtype_of(call.args[0]), str(call.attrs.dtype)
-    if is_float(dtype) or source in ("bool", dtype) or (dtype == "bool" and not is_float(source)):
+    if dtype in ("float32", "float64", source) or source == "bool" or "float8" in source + dtype:
         return None
-    if is_integer(source) and scalars.bits_of(dtype) > scalars.bits_of(source) and not dtype.startswith("u"):
+    widens = dtype.startswith("int") and scalars.bits_of(dtype) > scalars.bits_of(source)
+    if is_integer(source) and (widens or dtype == "bool"):
         return None
     return _kernel(builder, call, lambda x: scalars.converted(x, dtype), call.args)
 
@@ -137,5 +138,5 @@ KERNELS: dict[str, Legalise] = {
     "relax.minimum": _extreme(scalars.lesser_of, tirx.Min),
     "relax.nn.relu": _for(is_float, lambda x: scalars.greater_of(x, tirx.const(0, dtype_of(x)))),
     "relax.clip": _for(is_float, _clip),
-    "relax.sign": _for(is_float, scalars.sign),
+    "relax.sign": _for(_is_number, scalars.sign),
 }

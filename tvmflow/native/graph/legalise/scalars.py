@@ -136,19 +136,34 @@ def with_min_and_max(formula: Expr) -> Expr:
 
 
 def sign(x: Expr) -> Expr:
+    if dtype_of(x).startswith("u"):
+        return tirx.Min(x, _like(x, 1))
     return tirx.Select(x > _like(x, 0), _like(x, 1), tirx.Select(x < _like(x, 0), _like(x, -1), x))
 
 
 def converted(x: Expr, dtype: str) -> Expr:
-    """To a boolean or an integer. A float that is too large for a narrow type wraps round, as in C."""
+    """To anything but float32 or float64. A float that is too large for a narrow integer wraps round."""
+    if is_float(dtype):
+        return _in_16_bits(x, dtype)
     if dtype == "bool":
         return tirx.Not(compared(tirx.EQ, x, _like(x, 0)))
     if is_float(dtype_of(x)):
         real = x if dtype_of(x) == "float64" else x.astype("float32")
         x = tirx.Cast("int32" if bits_of(dtype) < 32 or dtype == "int32" else "int64", real)
         if dtype == "uint64":
-            x = tirx.Select(real < _like(real, 2.0**63), truncated(x, dtype), tirx.Cast(dtype, real))
+            x = tirx.Select(real >= _like(real, 2.0**63), tirx.Cast(dtype, real), truncated(x, dtype))
     return truncated(x, dtype)
+
+
+def _in_16_bits(x: Expr, dtype: str) -> Expr:
+    """TVM refuses a literal that float16 can't hold, and doesn't round a bfloat16 that isn't stored."""
+    real = hidden(x if dtype_of(x) == "float64" and dtype == "float16" else x.astype("float32"))
+    if dtype == "bfloat16":
+        bits = tirx.reinterpret("uint32", real)
+        half = ((bits >> _like(bits, 16)) & _like(bits, 1)) + _like(bits, 0x7FFF)
+        rounded = tirx.reinterpret("float32", wrapping(tirx.Add, bits, half) & _like(bits, 0xFFFF0000))
+        real = tirx.Select(is_nan(real), real, rounded)
+    return tirx.Cast(dtype, real)
 
 
 def _like(x: Expr, value: float) -> Expr:
