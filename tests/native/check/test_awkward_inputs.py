@@ -12,6 +12,7 @@ from tvm import relax, te, tirx
 from tests.differential.trial import processes, verdict_on
 from tests.models import graphs
 from tests.runtime.libraries import build, parse
+from tests.support.first_build import first_compiled, this_machine
 from tvmflow.domain.failure import ProcessDied
 from tvmflow.domain.model_jobs import CheckModel, TimeModel
 from tvmflow.execution.wire import fault_of
@@ -171,3 +172,17 @@ def test_the_values_of_private_samples_stay_out_of_an_awkward_failure(tmp_path):
     built = build(parse("g (float[8] x) => (float[8] y) { y = Relu(x) }"), tmp_path)
     (problem,) = checked(built, model=dataclasses.replace(built.files, private=True)).problems
     assert not any(letter.isdigit() for letter in problem)
+
+
+def test_onnx_runtimes_own_cancellation_is_named_as_its_error(tmp_path):
+    source = (
+        "(float[1,4,8,8] x) => (float[1,4,8,8] y) { y = GroupNormalization<num_groups = 2>(x, scale, bias) }"
+    )
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(200, 0.1, (1, 4, 8, 8)).astype("float32"))
+    model = graphs.parse(source, opset=21, scale=(4,), bias=(4,))
+    files = graphs.load(model, tmp_path, data=str(tmp_path / "x.npz")).save(tmp_path / "saved")
+    job = CheckModel(
+        compiled=first_compiled(files, tmp_path / "built"), model=files, environment=this_machine()
+    )
+    found = check_outputs(job, model_in(processes()[0], job), processes()[1])
+    assert (found.verifies, found.reference_errors) == (True, ("y",))

@@ -91,7 +91,7 @@ class Judge:
         """Yield whether a run was shaken, and its outputs. A NaN reaches furthest, so it goes first."""
         later = (
             setting
-            for size, spread in itertools.product((1e4, 1), ((-1, 1), (0, 1), (-1, 0)))
+            for size, spread in itertools.product((1e4, 1, np.inf), ((-1, 1), (0, 1), (-1, 0)))
             for setting in (Setting(shakes=True), Setting(instead=size, in_sums=in_sums, spread=spread))
         )
         settings = itertools.chain([Setting(instead=np.nan, in_sums=in_sums)], itertools.cycle(later))

@@ -57,7 +57,9 @@ def _probed(subject: Subject) -> Reference:
 
 @functools.lru_cache(1)
 def _exact(subject: Subject) -> Reference:
-    return references.evaluator(subject.model.source, exact=True)
+    from tvmflow.native.check.exact import exact_evaluator
+
+    return exact_evaluator(subject.model.source)
 
 
 def _opened(subject: Subject, path: Path) -> Reference:

@@ -1,7 +1,7 @@
 """A copy of an ONNX model that shows which of its results no two right implementations need share.
 
-Five more inputs steer it. With `AS_IT_IS` it gives the model's own results, except that a maximum or
-minimum over a NaN is NaN wherever that lies, as in a compiled model.
+Five more inputs steer it. With `AS_IT_IS` it gives the model's own results, except where ONNX Runtime's are
+arbitrary and a compiled model has chosen: a maximum over a NaN is NaN, for one, wherever that lies.
 """
 
 import itertools
@@ -145,8 +145,10 @@ class _Prober:
                 kind = self._types[name]
                 value = self._wide(inner, kind)
                 if operator in EXTREMES:
-                    value = self._with_nan(node, self._wide(first, kind), value, kind)
+                    value = self._settled_extreme(node, self._wide(first, kind), value, kind)
                 else:
+                    if operator == "MeanVarianceNormalization":
+                        value = self._settled_deviation(node, self._wide(first, kind), value, kind)
                     value = self._shaken(self._flushed(value, operator, kind), self._noise(value, kind), kind)
                 self._nodes.append(helper.make_node("Cast", [value], [name], to=kind))
 
@@ -156,10 +158,11 @@ class _Prober:
             return name
         x, doubts = self._wide(name, kind), []
         if DIVISORS.get(operator) == index:
-            flipped = self._op("Mul", x, self._op("Add", self._jolt(x, kind, 2), self._number(1, kind)))
+            jolt = self._op("Mul", self._input("#shakes", kind), self._number(3, kind))
+            flipped = self._op(
+                "Mul", x, self._op("Add", self._op("Mul", self._noise(x, kind), jolt), self._number(1, kind))
+            )
             return self._op("Cast", self._op("Where", self._is_below(x, 1e-45, kind), flipped, x), to=kind)
-        if operator == "MeanVarianceNormalization":  # For equal values ONNX Runtime divides 0 by 0.
-            x = self._op("Add", x, self._jolt(x, kind, 1e-15))
         # In float64, ONNX Runtime takes the logarithm of a NaN to be a number.
         is_sloppy = kind == TensorProto.DOUBLE and operator in ("LogSoftmax", "SoftmaxCrossEntropyLoss")
         if operator in ("Cast", "CastLike") and (limits := self._integer_limits(node.output[0])):
@@ -188,13 +191,28 @@ class _Prober:
             x = self._op("Where", self._op("And", self._op("IsNaN", x), "#if_undefined"), winner, x)
         return self._op("Cast", x, to=kind)
 
-    def _with_nan(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
-        marks = self._op("Cast", self._op("IsNaN", x), to=_working(kind))
-        marks = self._op("Mul", marks, self._number(EXTREMES[node.op_type], kind))
-        reached = self._op(node.op_type, marks, *node.input[1:])
+    def _settled_extreme(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
+        def anywhere(condition: str) -> str:
+            marks = self._op("Cast", condition, to=_working(kind))
+            reached = self._again(node, self._op("Mul", marks, self._number(EXTREMES[node.op_type], kind)))
+            return self._op("Greater", self._op("Abs", reached), self._number(0, kind))
+
+        if node.op_type.endswith("Pool"):  # Some of ONNX Runtime's start from the lowest finite value.
+            bottom = self._number(-np.inf, kind)
+            result = self._op("Where", anywhere(self._op("Greater", x, bottom)), result, bottom)
+        return self._op("Where", anywhere(self._op("IsNaN", x)), self._number(np.nan, kind), result)
+
+    def _settled_deviation(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
+        """ONNX Runtime divides 0 by 0 for equal values. So a NaN stands only if unequal ones give it too."""
+        size = self._op("Add", self._op("Abs", x), self._number(1, kind))
+        unequal = self._again(node, self._op("Mul", size, self._noise(x, kind)))
+        is_spurious = self._op("And", self._op("IsNaN", result), self._op("Not", self._op("IsNaN", unequal)))
+        return self._op("Where", is_spurious, self._number(0, kind), result)
+
+    def _again(self, node: onnx.NodeProto, x: str) -> str:
+        result = self._op(node.op_type, x, *node.input[1:])
         self._nodes[-1].attribute.extend(node.attribute)
-        has_nan = self._op("Greater", self._op("Abs", reached), self._number(0, kind))
-        return self._op("Where", has_nan, self._number(np.nan, kind), result)
+        return result
 
     def _shaken(self, x: str, noise: str, kind: int) -> str:
         size = self._op("Mul", self._input("#shakes", kind), self._number(FLOATS[kind].shake, kind))
@@ -205,14 +223,6 @@ class _Prober:
             return x
         kept = self._op("Sub", self._number(1, kind), self._input("#shakes", kind))
         return self._op("Where", self._is_below(x, TINY, kind), self._op("Mul", x, kept), x)
-
-    def _jolt(self, x: str, kind: int, size: float) -> str:
-        """Random numbers up to this size in a shaken run, and else zeros."""
-        return self._op(
-            "Mul",
-            self._noise(x, kind),
-            self._op("Mul", self._input("#shakes", kind), self._number(size, kind)),
-        )
 
     def _is_below(self, x: str, size: float, kind: int) -> str:
         return self._op("Less", self._op("Abs", x), self._number(size, kind))

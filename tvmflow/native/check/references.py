@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +15,12 @@ from tvmflow.domain.outcome import ReferenceKind
 from tvmflow.errors import InputError
 from tvmflow.native.measure.samples import Arrays
 from tvmflow.runtime import CallError
-from tvmflow.runtime.agreement import TOLERANCES
 from tvmflow.runtime.model import flatten
 from tvmflow.runtime.results import results_of
 
 Outputs = list[NDArray[Any]]
 Reference = Callable[[Iterable[NDArray[Any]]], Outputs]
 EVALUATOR_OPSET = 21
-CONTRIB = "com.microsoft"
 HALF_TYPES = ("float16", "bfloat16")
 KEEP_THEIR_TYPES = re.compile("Cast|Dequantize|EyeLike|If$|Loop|Scan|Sequence|Optional")
 
@@ -51,10 +48,14 @@ def onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True) -> Re
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 
 
-def evaluator(path: Path, exact: bool = False) -> Reference:
+def evaluator(
+    path: Path,
+    widened: Callable[[Callable[..., Any], str], Callable[..., Any]] | None = None,
+    operators: Callable[[Any], list[Any]] = lambda _: [],
+) -> Reference:
     """ONNX's own definition of each operator, in numpy. It is slow, and knows only their latest meaning.
 
-    An `exact` one computes in float64, and rounds only the outputs and what a Cast asks for.
+    `widened` wraps each operator's function, and `operators` gives a model's that take the place of ONNX's.
     """
     import onnx
     from onnx.reference import ReferenceEvaluator
@@ -62,10 +63,10 @@ def evaluator(path: Path, exact: bool = False) -> Reference:
     model = onnx.load(path)
     if any(each.domain in ("", "ai.onnx") and each.version < EVALUATOR_OPSET for each in model.opset_import):
         model = onnx.version_converter.convert_version(model, EVALUATOR_OPSET)
-    evaluating = ReferenceEvaluator(model, new_ops=_borrowed_operators(model) if exact else None)
+    evaluating = ReferenceEvaluator(model, new_ops=operators(model))
     for node in _operators_of(evaluating):
         if not KEEP_THEIR_TYPES.search(node.op_type):
-            node.run = _in_float64(node.run, node.op_type) if exact else _summing_in_float32(node.run)
+            node.run = widened(node.run, node.op_type) if widened else _summing_in_float32(node.run)
     evaluate, names = evaluating.run, [value.name for value in model.graph.input]
     declared = [value.type.tensor_type.elem_type for value in model.graph.output]
     dtypes = [onnx.helper.tensor_dtype_to_np_dtype(each) if each else None for each in declared]
@@ -84,54 +85,6 @@ def _operators_of(evaluating: Any) -> Iterator[Any]:
         for attribute in node.onnx_node.attribute:
             if attribute.HasField("g"):
                 yield from _operators_of(getattr(node, attribute.name))
-
-
-def _borrowed_operators(model: Any) -> list[Any]:
-    """ONNX Runtime's own operators have no other definition. It runs them, so that the rest can be exact."""
-    import onnx
-    from onnx.reference.op_run import OpRun
-
-    def run(operator: Any, *operands: Any, **_: object) -> tuple[NDArray[Any], ...]:
-        node, helper = operator.onnx_node, onnx.helper
-        given = {name: x for name, x in zip(node.input, operands, strict=True) if name}
-        given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
-        kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
-        inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
-        graph = helper.make_graph(
-            [node], "node", inputs, [onnx.ValueInfoProto(name=y) for y in node.output if y]
-        )
-        alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-        results = iter(onnx_runtime(alone.SerializeToString(), 1, optimise=False)(given.values()))
-        return tuple(next(results) if name else np.empty(0) for name in node.output)
-
-    names = {node.op_type for node in model.graph.node if node.domain == CONTRIB}
-    return [type(name, (OpRun,), {"op_domain": CONTRIB, "_run": run}) for name in sorted(names)]
-
-
-def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
-    def widen(x: Any) -> Any:
-        return x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.name in TOLERANCES else x
-
-    def widened(*operands: Any, **options: Any) -> Any:
-        if operator.startswith("ReduceLogSum"):  # It takes neither integers nor scalars.
-            x, *axes = operands
-            (y,) = run(np.atleast_1d(x).astype(np.float64), *axes, **options)
-            return [(y if x.ndim else y.reshape(())).astype(widen(x).dtype)]
-        if operator == "ReduceMean" and operands[0].dtype.kind in "iu":
-            return [_integer_mean(operands[0], lambda part: run(part, *operands[1:], **options)[0])]
-        return run(*map(widen, operands), **options)
-
-    return widened
-
-
-def _integer_mean(x: NDArray[Any], mean: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
-    """The evaluator's own goes through floats. They do hold the sums of each half of the digits."""
-    high, low = (
-        mean(np.asarray(half, np.float64)) for half in (x.astype(object) // 2**32, x.astype(object) % 2**32)
-    )
-    count = x.size // high.size
-    totals = (round(a * count) * 2**32 + round(b * count) for a, b in zip(high.flat, low.flat, strict=True))
-    return np.array([int(Fraction(total, count)) for total in totals], x.dtype).reshape(high.shape)
 
 
 def _summing_in_float32(run: Callable[..., Any]) -> Callable[..., Any]:

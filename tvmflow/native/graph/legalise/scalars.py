@@ -151,7 +151,9 @@ def converted(x: Expr, dtype: str) -> Expr:
         real = x if dtype_of(x) == "float64" else x.astype("float32")
         x = tirx.Cast("int32" if bits_of(dtype) < 32 or dtype == "int32" else "int64", real)
         if dtype == "uint64":
-            x = tirx.Select(real >= _like(real, 2.0**63), tirx.Cast(dtype, real), truncated(x, dtype))
+            half = _like(real, 2.0**63)
+            upper = tirx.BitwiseXor(tirx.Cast("int64", real - half), tirx.min_value("int64"))
+            x = tirx.Select(real >= half, upper, x)
     return truncated(x, dtype)
 
 
