@@ -143,6 +143,12 @@ def test_a_large_mean_cancels_nothing(tmp_path):
     )
 
 
+def test_an_instance_norm_of_equal_values_is_zero_at_any_offset(tmp_path):
+    source = "(float[1,1,4000] x) => (float[1,1,4000] y) { y = InstanceNormalization(x, scale, bias) }"
+    model = compiled(parse(source, scale=np.float32([1]), bias=np.float32([0])), tmp_path)
+    assert not model(np.full((1, 1, 4000), 1000.3, "float32"))["y"].any()
+
+
 def test_a_box_of_any_size_is_pooled(tmp_path):
     model = parse("""(float[1,2,8,8] x, float[4,4] boxes) => (float[4,2,2,2] y)
         <int64[4] images = {0, 0, 0, 0}> {

@@ -21,7 +21,7 @@ IMPORTED = frozenset(
         *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ArgMax", "ArgMin"),
         *("TopK", "CumSum", "MatMul", "Gemm", "Conv"),
         *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
-        *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+        *("BatchNormalization", "LayerNormalization", "RMSNormalization"),
     }
 )
 

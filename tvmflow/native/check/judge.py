@@ -94,7 +94,9 @@ class Judge:
             for size, spread in itertools.product((1e4, 1, np.inf), ((-1, 1), (0, 1), (-1, 0)))
             for setting in (Setting(shakes=True), Setting(instead=size, in_sums=in_sums, spread=spread))
         )
-        settings = itertools.chain([Setting(instead=np.nan, in_sums=in_sums)], itertools.cycle(later))
+        has_nan = any(is_float(array) and np.isnan(array).any() for array in inputs.values())
+        first = Setting(instead=np.nan, in_sums=in_sums, flips=in_sums and not has_nan)
+        settings = itertools.chain([first], itertools.cycle(later))
         for seed, setting in enumerate(settings):
             if self._subject.has_probe:
                 yield setting.shakes, self._probed(inputs, setting, seed)

@@ -1,9 +1,10 @@
 """A copy of an ONNX model that shows which of its results no two right implementations need share.
 
-Five more inputs steer it. With `AS_IT_IS` it gives the model's own results, except where ONNX Runtime's are
+Six more inputs steer it. With `AS_IT_IS` it gives the model's own results, except where ONNX Runtime's are
 arbitrary and a compiled model has chosen: a maximum over a NaN is NaN, for one, wherever that lies.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,19 +29,27 @@ class Setting(NamedTuple):
     """A random share of this replaces each operand for which ONNX defines no result."""
     in_sums: bool = False
     """It also replaces each term that may overflow its sum, so that the order of the terms counts."""
+    flips: bool = False
+    """A NaN stands for a doubt, so each comparison with one gives the opposite."""
     spread: tuple[float, float] = (-1, 1)
     """Of the random shares."""
 
     def arrays(self, seed: int) -> list[NDArray[Any]]:
         numbers = (np.array(value, np.float32) for value in (self.shakes, self.instead or 0))
         noise = np.random.default_rng(seed).uniform(*self.spread, NOISE).astype(np.float32)
-        return [*numbers, np.array(self.instead is not None), np.array(self.in_sums), noise]
+        return [
+            *numbers,
+            np.array(self.instead is not None),
+            np.array(self.in_sums),
+            np.array(self.flips),
+            noise,
+        ]
 
 
 AS_IT_IS = Setting()
 INPUTS = {
     **dict.fromkeys(("#shakes", "#instead"), TensorProto.FLOAT),
-    **dict.fromkeys(("#if_undefined", "#if_huge"), TensorProto.BOOL),
+    **dict.fromkeys(("#if_undefined", "#if_huge", "#flips"), TensorProto.BOOL),
     "#noise": TensorProto.FLOAT,
 }
 
@@ -59,6 +68,7 @@ FLOATS: dict[int | None, _Type] = {
 }
 EXTREMES = {"MaxPool": 1, "GlobalMaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
 CHOICES = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK", "Unique", "OneHot", "NonMaxSuppression"})
+COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsInf"})
 EXACT = frozenset(
     {
         *("Identity", "Constant", "ConstantOfShape", "Shape", "Size", "Dropout", "Cast", "CastLike"),
@@ -66,8 +76,7 @@ EXACT = frozenset(
         *("Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Compress", "NonZero"),
         *("DepthToSpace", "SpaceToDepth", "ReverseSequence", "CenterCropPad", "EyeLike", "MaxUnpool"),
         *("Relu", "ThresholdedRelu", "Clip", "Max", "Min", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round"),
-        *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "Where"),
-        *("If", "Loop", "Scan", *EXTREMES, *CHOICES),
+        *("IsNaN", "Where", "If", "Loop", "Scan", *COMPARISONS, *EXTREMES, *CHOICES),
     }
 )
 """These round nothing."""
@@ -137,6 +146,11 @@ class _Prober:
         for index, name in self._floats(node.input):
             node.input[index] = self._operand(node, index, name)
         self._nodes.append(node)
+        if operator in COMPARISONS and (operands := [name for _, name in self._floats(node.input)]):
+            result, node.output[0] = node.output[0], f"#{next(self._numbers)}"
+            nans = (self._op("IsNaN", self._wide(name, self._types[name])) for name in operands)
+            doubt = self._op("And", functools.reduce(functools.partial(self._op, "Or"), nans), "#flips")
+            self._nodes.append(helper.make_node("Xor", [node.output[0], doubt], [result]))
         if operator == "Constant":  # Such as a Resize's scales, which must stay as they are.
             self._types.pop(node.output[0], None)
         for index, name in self._floats(node.output):
@@ -149,7 +163,9 @@ class _Prober:
                 else:
                     if operator == "MeanVarianceNormalization":
                         value = self._settled_deviation(node, self._wide(first, kind), value, kind)
-                    value = self._shaken(self._flushed(value, operator, kind), self._noise(value, kind), kind)
+                    value = self._shaken(
+                        self._flushed(value, operator, first, kind), self._noise(value, kind), kind
+                    )
                 self._nodes.append(helper.make_node("Cast", [value], [name], to=kind))
 
     def _operand(self, node: onnx.NodeProto, index: int, name: str) -> str:
@@ -218,11 +234,19 @@ class _Prober:
         size = self._op("Mul", self._input("#shakes", kind), self._number(FLOATS[kind].shake, kind))
         return self._op("Mul", x, self._op("Add", self._op("Mul", noise, size), self._number(1, kind)))
 
-    def _flushed(self, x: str, operator: str, kind: int) -> str:
-        if operator not in UNSUMMED or operator in ("Add", "Sub", "Mul", "Div"):
-            return x
+    def _flushed(self, y: str, operator: str, x: str, kind: int) -> str:
+        """A shaken run gives 0 where another implementation may."""
+        if operator in ("DFT", "STFT"):  # ONNX Runtime's sine of a half turn isn't 0.
+            largest = self._op("ReduceMax", self._op("Abs", self._wide(x, kind)), keepdims=0)
+            is_small = self._op(
+                "Less", self._op("Abs", y), self._op("Mul", largest, self._number(1e-6, kind))
+            )
+        elif operator in UNSUMMED and operator not in ("Add", "Sub", "Mul", "Div"):
+            is_small = self._is_below(y, TINY, kind)
+        else:
+            return y
         kept = self._op("Sub", self._number(1, kind), self._input("#shakes", kind))
-        return self._op("Where", self._is_below(x, TINY, kind), self._op("Mul", x, kept), x)
+        return self._op("Where", is_small, self._op("Mul", y, kept), y)
 
     def _is_below(self, x: str, size: float, kind: int) -> str:
         return self._op("Less", self._op("Abs", x), self._number(size, kind))

@@ -1,6 +1,7 @@
 """Normalisations, in the forms that TVM's importer doesn't cover."""
 
 import functools
+from collections.abc import Sequence
 
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import EXPAND, LACKING, Rewritten, rule
@@ -94,9 +95,24 @@ def spelled_out_log_softmax(node: Node) -> Rewritten:
 @rule("MeanVarianceNormalization")
 def standardised(node: Node) -> Rewritten:
     """ONNX's own definition takes the squared mean from the mean square, which cancel."""
-    axes = [node.x.axis(axis) for axis in node["axes"]]
-    centred = node.x - node.x.reduce("Mean", axes)
-    return centred / ((centred * centred).reduce("Mean", axes).op("Sqrt") + 1e-9)
+    centred, variance = _centred(node.x, [node.x.axis(axis) for axis in node["axes"]])
+    return centred / (variance.op("Sqrt") + 1e-9)
+
+
+@rule("InstanceNormalization", note=None)
+def instance_norm(node: Node) -> Rewritten:
+    """TVM's own adds up the values one by one, which loses the digits that an offset leaves."""
+    x, scale, bias = node.tensors
+    centred, variance = _centred(x, range(2, x.rank))
+    factor: Tensor = scale.along(1, x.rank) / (variance + node["epsilon"]).op("Sqrt")
+    return centred * factor + bias.along(1, x.rank)
+
+
+def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Also return the variance. The sums are of distances from the first value, and so free of any offset."""
+    shifted = x - functools.reduce(lambda first, axis: first.slice(axis, 0, 1), axes, x)
+    centred = shifted - shifted.reduce("Mean", axes)
+    return centred, (centred * centred).reduce("Mean", axes)
 
 
 @rule("LpNormalization", note=LACKING)

@@ -22,9 +22,9 @@ def _transform(x: Tensor, length: int, onesided: bool, inverse: bool) -> Tensor:
         spectrum = np.fft.ifft(units, length) if inverse else np.fft.fft(units, length)
         spectrum = spectrum[..., : length // 2 + 1] if onesided else spectrum
         matrix = np.stack([spectrum.real, spectrum.imag], axis=-1)
-    matrix = np.where(np.abs(matrix) < 1e-12, 0, matrix).reshape(points * parts, -1)
-    product = x.reshape(-1, points * parts) @ matrix
-    if not (is_read := matrix.any(axis=0)).all():  # Some parts are 0 for any signal, an infinite one too.
+    flat = np.where(np.abs(matrix) < 1e-12, 0, matrix).reshape(points * parts, -1)
+    product = x.reshape(-1, points * parts) @ flat
+    if not (is_read := flat.any(axis=0)).all():  # Some parts are 0 for any signal, an infinite one too.
         product = product.where(np.asarray(is_read), 0)
     return product.reshape(*batch, *matrix.shape[2:])
 
