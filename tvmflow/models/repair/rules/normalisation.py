@@ -96,7 +96,7 @@ def spelled_out_log_softmax(node: Node) -> Rewritten:
 def standardised(node: Node) -> Rewritten:
     """ONNX's own definition takes the squared mean from the mean square, which cancel."""
     centred, variance = _centred(node.x, [node.x.axis(axis) for axis in node["axes"]])
-    return centred / (variance.op("Sqrt") + 1e-9)
+    return centred / (variance.op("Sqrt") + float(node.get("epsilon", 1e-9)))
 
 
 @rule("InstanceNormalization", note=None)
