@@ -47,7 +47,9 @@ def test_the_tutorials_script_gives_a_run_a_right_model_and_records_to_reuse(tmp
     assert counts(imported) == counts(tracked)
     tuned = site.summary("tune", "my net.onnx", "--space", "stock", "--reuse", "--trials", "1")
     (key,) = tracked.tasks
-    reused = [row.trial for row in state_of(site, tuned["run_id"]).tasks[key].trials]
+    # The digest at the end of its name differs, since our ReLU keeps a NaN.
+    (task,) = (one for name, one in state_of(site, tuned["run_id"]).tasks.items() if name[:-6] == key[:-6])
+    reused = [row.trial for row in task.trials]
     assert "trial_passed" in [trial.type for trial in reused if trial.candidate.origin == "reused"]
 
 
