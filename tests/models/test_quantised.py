@@ -46,6 +46,7 @@ def test_it_is_tuned_and_verified_with_no_failure(quantised, tmp_path, store_tem
     assert (summary["verified"], summary["failures"], summary["trials"]["failed"]) == (True, [], 0)
 
 
+@pytest.mark.scenario
 def test_flipped_roundings_pass_the_check_and_a_scale_that_is_a_tenth_off_fails(quantised, tmp_path):
     def files_of(model, name):
         return load(model, tmp_path).save(tmp_path / name)

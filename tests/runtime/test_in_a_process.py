@@ -22,7 +22,7 @@ from tvmflow.native.graph.calls import fresh_results
 from tvmflow.runtime.manifest import checksum
 from tvmflow.tracking.flavor import copy_runtime
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+pytestmark = [pytest.mark.scenario, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")]
 SIDE = 1024
 
 

@@ -11,7 +11,7 @@ from tvmflow.native.measure.libraries import open_model
 from tvmflow.runtime import CallError
 
 NAN, INF, LOWEST = np.nan, np.inf, np.iinfo("int32").min
-PIPELINES = pytest.mark.parametrize("pipeline", ["tiled", "stock"])
+PIPELINES = pytest.mark.parametrize("pipeline", ["tiled", pytest.param("stock", marks=pytest.mark.scenario)])
 
 
 def compiled(model, folder, pipeline="tiled", variant=0):
@@ -149,6 +149,7 @@ def test_an_instance_norm_of_equal_values_is_zero_at_any_offset(tmp_path):
     assert not model(np.full((1, 1, 4000), 1000.3, "float32"))["y"].any()
 
 
+@pytest.mark.scenario
 def test_a_box_of_any_size_is_pooled(tmp_path):
     model = parse("""(float[1,2,8,8] x, float[4,4] boxes) => (float[4,2,2,2] y)
         <int64[4] images = {0, 0, 0, 0}> {
@@ -183,6 +184,7 @@ def test_an_infinity_reaches_only_the_outputs_that_read_it(node, tmp_path):
     assert np.isfinite(assert_as_onnx_runtime(model, tmp_path, x=x)["y"]).mean() > 0.8
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize(("stride", "variant"), [(1, 0), (1, 1), (2, 0), (2, 1)])
 def test_an_outlier_spoils_no_tile_of_a_convolution(stride, variant, tmp_path):
     text = f"""(float[1,64,30,30] x) => (float[1,64,?,?] y) {{
