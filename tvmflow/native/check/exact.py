@@ -18,7 +18,11 @@ CONTRIB = "com.microsoft"
 
 def exact_evaluator(path: Path) -> Reference:
     """It rounds only the outputs, and what a Cast asks for."""
-    return evaluator(path, _in_float64, lambda model: [GroupNormalization, *_borrowed_operators(model)])
+    return evaluator(
+        path,
+        _in_float64,
+        lambda model: [GroupNormalization, MeanVarianceNormalization, *_borrowed_operators(model)],
+    )
 
 
 class GroupNormalization(OpRun):
@@ -29,6 +33,16 @@ class GroupNormalization(OpRun):
         centred = groups - groups.mean(-1, keepdims=True)
         normal = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + attributes["epsilon"])
         return ((normal.reshape(len(x), len(scale), -1) * scale[:, None] + bias[:, None]).reshape(x.shape),)
+
+
+class MeanVarianceNormalization(OpRun):
+    """So does its definition of this one."""
+
+    def _run(self, x: Any, **attributes: Any) -> tuple[NDArray[Any]]:
+        axes = tuple(attributes["axes"])
+        centred = x - x.mean(axes, keepdims=True)
+        deviation = np.sqrt(np.square(centred).mean(axes, keepdims=True))
+        return (centred / (deviation + (attributes.get("epsilon") or 1e-9)),)
 
 
 def _borrowed_operators(model: Any) -> list[Any]:
