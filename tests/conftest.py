@@ -42,3 +42,12 @@ def store_template(tmp_path_factory):
     folder = tmp_path_factory.mktemp("template")
     SqlAlchemyStore(f"sqlite:///{folder / 'mlflow.db'}", str(folder / "mlruns")).engine.dispose()
     return folder / "mlflow.db"
+
+
+@pytest.fixture(scope="module")
+def client(store_template, tmp_path_factory):
+    """Of an empty store that a module's tests share."""
+    from tests.support.tracked import own_store
+
+    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
+        yield client

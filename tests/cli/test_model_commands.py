@@ -11,17 +11,10 @@ import pytest
 
 import tvmflow
 from tests.runtime.libraries import affine, build
-from tests.support.tracked import own_store
 from tests.workflows.releases import INPUTS, FinishedRun, Replaying, scale_of
 from tvmflow.cli import main
 from tvmflow.tracking import registry
 from tvmflow.tracking.registry_download import locate
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

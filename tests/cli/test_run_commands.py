@@ -6,7 +6,7 @@ import pytest
 
 import tvmflow
 from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
-from tests.support.tracked import HOSTILE, open_run, own_store, track, with_hostile_names
+from tests.support.tracked import HOSTILE, open_run, track, with_hostile_names
 from tvmflow.cli import main
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal, read_state
@@ -15,12 +15,6 @@ from tvmflow.tracking.runs import find_run
 
 RUN = SyntheticRun(tasks=3, trials=30)
 AWKWARD_NAME = 'Bob\'s "100%" [bold]run_'
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

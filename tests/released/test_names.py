@@ -10,7 +10,7 @@ import typer
 import tvmflow
 from tests.runtime.libraries import affine, build
 from tests.support.synthetic_run import ENVIRONMENT, SyntheticRun
-from tests.support.tracked import artifacts, own_store, table, track
+from tests.support.tracked import artifacts, table, track
 from tests.workflows.releases import FinishedRun
 from tvmflow.cli.entry import build_app
 from tvmflow.config.options import BY_NAME
@@ -76,12 +76,6 @@ VERSION_TAGS = """state reference device latency_ms reference_latency_ms model_s
 
 def gone(listed, present, prefix=""):
     return [name for name in listed.split() if prefix + name not in present]
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

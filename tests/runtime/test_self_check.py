@@ -11,17 +11,10 @@ import pytest
 import tvmflow
 from tests.runtime.libraries import affine, build, parse
 from tests.support.site import ROOT
-from tests.support.tracked import own_store
 from tests.workflows.releases import FinishedRun
 from tvmflow.runtime import self_check
 from tvmflow.tracking.registry_download import locate
 from tvmflow.workflows.export import export
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 def store_unchecked(client, folder, name, compiled, source):

@@ -11,7 +11,6 @@ from tests.support.tracked import (
     HOSTILE,
     artifacts,
     open_run,
-    own_store,
     project,
     stored,
     table,
@@ -30,12 +29,6 @@ from tvmflow.tracking import opening, projector, tags
 from tvmflow.tracking.projector import Projector
 
 RUN = SyntheticRun(tasks=5, trials=60)
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

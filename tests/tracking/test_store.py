@@ -4,17 +4,11 @@ import mlflow
 import pytest
 
 from tests.support.synthetic_run import SyntheticRun
-from tests.support.tracked import HOSTILE, open_run, own_store
+from tests.support.tracked import HOSTILE, open_run
 from tvmflow.errors import InputError, MachineError
 from tvmflow.tracking import links, opening, store, tags
 
 RUN = SyntheticRun()
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 def open_with(**changes):

@@ -7,7 +7,6 @@ from mlflow.types import Schema, TensorSpec
 
 import tvmflow
 from tests.runtime.libraries import affine, build, parse
-from tests.support.tracked import own_store
 from tests.workflows.releases import FinishedRun, Replaying
 from tvmflow.domain.outcome import OutputCheck, Verification
 from tvmflow.journal import events
@@ -15,12 +14,6 @@ from tvmflow.journal.file import Journal
 from tvmflow.tracking import registry
 from tvmflow.tracking import registry_tags as tags
 from tvmflow.workflows.promote import promote
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

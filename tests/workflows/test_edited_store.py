@@ -27,12 +27,6 @@ from tvmflow.tracking.registry_download import locate
 
 
 @pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
 def built(tmp_path_factory):
     return build(affine(), tmp_path_factory.mktemp("affine"))
 

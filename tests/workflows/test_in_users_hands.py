@@ -8,7 +8,6 @@ import requests
 
 import tvmflow
 from tests.runtime.libraries import affine, build, parse
-from tests.support.tracked import own_store
 from tests.tracking.test_flavor_serving import mlflow_server
 from tests.workflows.releases import INPUTS, FinishedRun
 from tvmflow.tracking import registry
@@ -18,12 +17,6 @@ from tvmflow.workflows.steps.observer import Observer
 from tvmflow.workflows.verify import verify
 
 pytestmark = pytest.mark.scenario
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 def test_a_served_model_survives_a_zero_divisor_and_sorts(client, tmp_path):

@@ -9,17 +9,10 @@ from mlflow import MlflowClient
 
 import tvmflow
 from tests.runtime.libraries import affine, build
-from tests.support.tracked import own_store
 from tests.workflows.releases import FinishedRun, Replaying, scale_of
 from tvmflow.journal.file import read_state
 from tvmflow.tracking import registry, registry_turns
 from tvmflow.tracking import registry_tags as tags
-
-
-@pytest.fixture(scope="module")
-def client(store_template, tmp_path_factory):
-    with own_store(store_template, tmp_path_factory.mktemp("store")) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")

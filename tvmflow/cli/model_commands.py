@@ -85,15 +85,15 @@ def verify(
 ) -> None:
     """Check and time a model on this machine or a remote device, and mark its version with the result."""
     from tvmflow.domain.model import SEEDED_NOTICE
-    from tvmflow.domain.outcome import REFERENCE_NAMES
+    from tvmflow.domain.outcome import REFERENCE_NAMES, inputs_tried
     from tvmflow.report import text
     from tvmflow.workflows.verify import verify
 
     result = verify(address, measure, data)
     verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
     lines = [f"{result.model_uri} {verb} with {REFERENCE_NAMES[result.reference]}."]
-    if result.checked_on:
-        lines.append(f"Inputs tried: {', '.join(result.checked_on)}.")
+    if tried := inputs_tried(result.checked_on):
+        lines.append(tried)
     if result.latency_ms:
         lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
     if result.reference_latency_ms:

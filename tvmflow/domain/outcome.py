@@ -59,6 +59,10 @@ def on_inputs(kind: str | None) -> str:
     return f" on inputs with {kind}" if kind else ""
 
 
+def inputs_tried(kinds: tuple[str, ...]) -> str | None:
+    return f"Inputs tried: {', '.join(kinds)}." if kinds else None
+
+
 class Verification(Frozen):
     reference: ReferenceKind
     outputs: tuple[OutputCheck, ...]
@@ -98,7 +102,7 @@ class Verification(Frozen):
 
     @property
     def inputs_tried(self) -> str | None:
-        return f"Inputs tried: {', '.join(self.tried)}." if self.tried else None
+        return inputs_tried(self.tried)
 
     @property
     def on_inputs(self) -> str:

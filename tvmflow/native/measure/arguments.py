@@ -22,7 +22,8 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
     A `nudge` moves the floats by about their tolerance, and its negative moves them the other way.
     """
     generator = np.random.default_rng(0)
-    limit = _index_limit(workload)
+    function = decode(workload)["main"]
+    limit = _index_limit(function)
     arrays = []
     for _, dtype, shape in json.loads(workload.arguments):
         values: NDArray[Any]
@@ -34,16 +35,16 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
         else:
             values = generator.random(shape, dtype=np.float32) * 2 - 1
         arrays.append(np.asarray(values).astype(dtype, copy=False))
-    _shrink_transformed_weights(workload, arrays)
+    _shrink_transformed_weights(function, arrays)
     if nudge:
         named = {str(number): array for number, array in enumerate(arrays)}
         return list(nudged(named, abs(nudge), nudge // abs(nudge)).values())
     return arrays
 
 
-def _shrink_transformed_weights(workload: Workload, arrays: list[NDArray[Any]]) -> None:
+def _shrink_transformed_weights(function: tirx.PrimFunc, arrays: list[NDArray[Any]]) -> None:
     """Winograd's transforms would make outliers of random weights, and the kernel would be timed on those."""
-    names = [str(parameter.name) for parameter in decode(workload)["main"].params]
+    names = [str(parameter.name) for parameter in function.params]
     if TAPS in names:
         weights = arrays[names.index(TAPS) - 1]
         points, *_, channels, _ = weights.shape
@@ -72,9 +73,8 @@ def _allocated(function: tirx.PrimFunc) -> list[tirx.Var]:
     return list(function.body.block.alloc_buffers) if isinstance(function.body, s_tir.SBlockRealize) else []
 
 
-def _index_limit(workload: Workload) -> int | None:
+def _index_limit(function: tirx.PrimFunc) -> int | None:
     """Return a bound under which any integer is a valid index, or None if none is used as one."""
-    function = decode(workload)["main"]
     accesses = [(load.source, load.indices) for load in loads_in(function.body)]
     accesses += [(store.buffer, store.indices) for store in _stores(function)]
     extents = [
