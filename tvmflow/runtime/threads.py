@@ -80,9 +80,13 @@ class _Caller:
         with self._serial_call:
             return work()
 
-    def join_pool(self, library: Any) -> bool:
+    def join_pool(self, library: Any, threads: int | None = None) -> bool:
+        """Give `threads` if the library will be called without `run_pooled`."""
         with self._pooled_call:
-            return thread_pool.join(library)
+            has_joined = thread_pool.join(library)
+            if has_joined and threads:
+                thread_pool.resize(threads)
+            return has_joined
 
     def run_pooled(self, work: Callable[[], Result], threads: int) -> Result:
         """For the kernels of libraries that have joined the pool. The calling thread does its share."""

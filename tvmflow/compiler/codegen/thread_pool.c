@@ -1,7 +1,7 @@
 /* The thread pool that each CPU library carries. The loader lends it threads, in runtime/thread_pool.py.
  *
  * A parallel loop is cut into pieces, and each thread is dealt a run of them. A thread that has finished its
- * own takes those that the others haven't begun. So no call ever waits for a thread that is slow or asleep.
+ * own takes those that the others haven't begun. So a call waits for a slow thread only within one piece.
  *
  * It starts no thread itself, since pthread_create would tie the library to the build machine's C library.
  */
@@ -9,10 +9,8 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
-#include <tvm/ffi/c_api.h>
 
-#define EXPORTED(name) \
-  TVM_FFI_DLL_EXPORT int __tvm_ffi_##name(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)
+#include "exported.h"
 
 enum { MOST_THREADS = 1024, PAUSES = 1000 };
 

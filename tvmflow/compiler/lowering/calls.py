@@ -24,6 +24,19 @@ def _bindings_of(expression: relax.Expr) -> Iterator[relax.Binding]:
                 yield binding
 
 
+def mutated(module: tvm.IRModule, mutator: relax.PyExprMutator) -> tvm.IRModule:
+    """Apply a mutator that was made for this module to each of its Relax functions."""
+    for name, function in module.functions_items():
+        if isinstance(function, relax.Function):
+            mutator.builder_.update_func(name, mutator.visit_expr(function))
+    return mutator.builder_.get()
+
+
+def uses(module: tvm.IRModule, operator: str) -> bool:
+    functions = (each for each in module.functions.values() if isinstance(each, relax.Function))
+    return any(operator_name(binding.value) == operator for each in functions for binding in bindings(each))
+
+
 def operator_name(expression: relax.Expr) -> str | None:
     is_operator = isinstance(expression, relax.Call) and isinstance(expression.op, tvm.ir.Op)
     return str(expression.op.name) if is_operator else None

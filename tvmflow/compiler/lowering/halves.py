@@ -4,7 +4,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from tvmflow.compiler.lowering.calls import operator_name
+from tvmflow.compiler.lowering.calls import mutated, operator_name
 
 PRODUCTS = {"relax.matmul", "relax.nn.conv1d", "relax.nn.conv2d", "relax.nn.conv3d"}
 
@@ -12,10 +12,8 @@ PRODUCTS = {"relax.matmul", "relax.nn.conv1d", "relax.nn.conv2d", "relax.nn.conv
 def multiply_halves(module: tvm.IRModule) -> tvm.IRModule:
     """ONNX can't say this: its product has one type. Left alone, TVM would also sum in float16."""
     mutator = _Mutator(module)
-    for name, function in module.functions_items():
-        if isinstance(function, relax.Function):
-            mutator.builder_.update_func(name, mutator.visit_expr(function))
-    return relax.transform.DeadCodeElimination()(mutator.builder_.get()) if mutator.changed else module
+    rewritten = mutated(module, mutator)
+    return relax.transform.DeadCodeElimination()(rewritten) if mutator.changed else module
 
 
 @relax.expr_functor.mutator

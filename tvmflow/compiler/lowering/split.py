@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tvm import relax, s_tir, tirx
 
-from tvmflow.compiler.lowering.calls import kernel_name, kernels
+from tvmflow.compiler.lowering.calls import kernel_name, kernels, mutated
 from tvmflow.compiler.lowering.kernel_facts import accesses, tensor_type
 from tvmflow.compiler.lowering.lowered import Lowered
 from tvmflow.compiler.lowering.tasks import tunable
@@ -55,10 +55,7 @@ def split_tasks(lowered: Lowered, variants: dict[str, str], environment: Environ
         split = split_variant(task.variant(variants[task.key]), environment) if task.key in variants else None
         tasks.append(task.model_copy(update={"variants": (*task.variants, split)}) if split else task)
     splitter = _Splitter(lowered, variants)
-    for var, function in lowered.module.functions_items():
-        if isinstance(function, relax.Function):
-            splitter.builder_.update_func(var, splitter.visit_expr(function))
-    module = relax.transform.DeadCodeElimination()(splitter.builder_.get())
+    module = relax.transform.DeadCodeElimination()(mutated(lowered.module, splitter))
     remaining = kernels(module)
     task_of_kernel = {name: key for name, key in splitter.task_of_kernel.items() if name in remaining}
     return Lowered(module, tuple(tasks), task_of_kernel)

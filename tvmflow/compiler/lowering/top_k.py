@@ -8,7 +8,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as build
 
 from tvmflow.compiler.expressions import Index, index
-from tvmflow.compiler.lowering.calls import operator_name
+from tvmflow.compiler.lowering.calls import mutated, operator_name, uses
 from tvmflow.compiler.schedules.template import LEAST_WORK_FOR_THREADS
 
 LONG_ROW = 256
@@ -18,11 +18,7 @@ _LAST = 2**31 - 1
 
 def select_from_long_rows(module: tvm.IRModule) -> tvm.IRModule:
     """The importer has made int32 keys of float32 values. Other calls are left to TVM's sort."""
-    mutator = _Mutator(module)
-    for name, function in module.functions_items():
-        if isinstance(function, relax.Function):
-            mutator.builder_.update_func(name, mutator.visit_expr(function))
-    return mutator.builder_.get()
+    return mutated(module, _Mutator(module)) if uses(module, "relax.topk") else module
 
 
 @relax.expr_functor.mutator

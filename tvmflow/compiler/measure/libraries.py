@@ -13,7 +13,7 @@ from tvmflow.compiler.codegen.linker import library_suffix
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model_jobs import Compiled
 from tvmflow.errors import MachineError
-from tvmflow.runtime import thread_pool, threads
+from tvmflow.runtime import threads
 
 
 @contextlib.contextmanager
@@ -25,8 +25,7 @@ def loaded(library: bytes, scratch: Path, environment: Environment) -> Iterator[
         with os.fdopen(handle, "wb") as file:
             file.write(library)
         module = tvm_ffi.load_module(name, keep_module_alive=False)
-        if threads.join_pool(module):
-            thread_pool.resize(environment.threads)
+        threads.join_pool(module, environment.threads)
         yield module["main"]
     finally:
         with contextlib.suppress(OSError):

@@ -6,11 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <tvm/ffi/c_api.h>
 #include <unistd.h>
 
-#define EXPORTED(name) \
-  TVM_FFI_DLL_EXPORT int __tvm_ffi_##name(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)
+#include "../codegen/exported.h"
 
 static TVMFFIByteArray text_of(const TVMFFIAny* value) {
   if (value->type_index == kTVMFFIRawStr) return (TVMFFIByteArray){value->v_c_str, strlen(value->v_c_str)};

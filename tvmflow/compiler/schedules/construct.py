@@ -3,10 +3,12 @@
 from tvm import s_tir, tirx
 
 from tvmflow.compiler.schedules.attention import Attention
+from tvmflow.compiler.schedules.chain import Chain
 from tvmflow.compiler.schedules.contraction import Contraction
 from tvmflow.compiler.schedules.fallback import parallelize_blocks
+from tvmflow.compiler.schedules.inlining import inline_elementwise
 from tvmflow.compiler.schedules.rows import Rows
-from tvmflow.compiler.schedules.stages import find_stages, inline_elementwise
+from tvmflow.compiler.schedules.stages import find_stages
 from tvmflow.compiler.schedules.template import Knobs, ScheduleTemplate
 from tvmflow.compiler.schedules.winograd import Winograd
 from tvmflow.compiler.target.vectors import VectorUnit
@@ -23,7 +25,7 @@ def knobs(func: tirx.PrimFunc, environment: Environment) -> Knobs:
 def construct(schedule: s_tir.Schedule, decisions: Decisions, environment: Environment) -> None:
     """Schedule a kernel. A decision that is missing takes its knob's first choice."""
     if template := _template(schedule, environment):
-        template.apply({name: choices[0] for name, choices in template.knobs().items()} | decisions)
+        template.apply(template.first_choices() | decisions)
     else:
         parallelize_blocks(schedule, environment.threads)
 
@@ -34,7 +36,8 @@ def _template(schedule: s_tir.Schedule, environment: Environment) -> ScheduleTem
         return Winograd(schedule, stages, unit, threads)
     if not (stages := find_stages(schedule)):
         return None
-    if Attention.fits(stages):
-        return Attention(schedule, stages, unit, threads)
+    for named in (Attention, Chain):
+        if named.fits(stages):
+            return named(schedule, stages, unit, threads)
     stages = inline_elementwise(schedule, stages)
     return (Contraction if Contraction.fits(stages) else Rows)(schedule, stages, unit, threads)

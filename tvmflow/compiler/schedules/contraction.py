@@ -21,7 +21,7 @@ from tvmflow.compiler.schedules.register_tile import (
     prefetch_weights,
     sum_in_registers,
 )
-from tvmflow.compiler.schedules.stages import Stage, balance, divisors, largest_divisor, spread
+from tvmflow.compiler.schedules.stages import Stage, balance, divisors, extent, largest_divisor, spread
 from tvmflow.compiler.schedules.template import Knobs, ScheduleTemplate
 from tvmflow.compiler.schedules.tiles import Tile, rank_tiles, tiles_in_one_row
 from tvmflow.compiler.schedules.turning import vectorise_copy
@@ -123,7 +123,7 @@ class Contraction(ScheduleTemplate):
 
     def _blocks(self, tile: Tile, by_columns: bool) -> tuple[str, ...]:
         """Return ways to cut the work, as strips x column groups."""
-        lines = self._lines(tile)
+        lines = self.lines(tile)
         ahead = math.prod(self.outer[: self.strip_axis])
         large = self.weight_bytes > self.unit.cached_bytes
         wanted = max(1.0, self.streamed_bytes / ahead / (8 * STRIP_BYTES if large else STRIP_BYTES))
@@ -139,14 +139,18 @@ class Contraction(ScheduleTemplate):
             return tuple(across)
         return tuple([down[0], *across[:2], *down[1:]] if by_columns else [*across[:3], down[0], *across[3:]])
 
-    def _lines(self, tile: Tile) -> int:
+    def lines(self, tile: Tile) -> int:
         return [*self.outer, math.ceil(self.rows / tile.rows)][self.strip_axis]
 
-    def _strip_counts(self, tile: Tile, groups: int, wanted: float) -> list[int]:
-        """Return numbers of equal strips that cover the lines, the best first. They may use spare rows."""
-        lines = self._lines(tile)
+    def even_strips(self, tile: Tile) -> list[int]:
+        """Return the numbers of equal strips that cover the lines. They may use spare rows."""
+        lines = self.lines(tile)
         most = self.core.shape[-2] // tile.rows if self.strip_axis == len(self.outer) else lines
-        ahead = math.prod(self.outer[: self.strip_axis])
+        return sorted({n for total in range(lines, most + 1) for n in divisors(total) if n <= lines})
+
+    def _strip_counts(self, tile: Tile, groups: int, wanted: float) -> list[int]:
+        """Return numbers of strips, the best first."""
+        lines, ahead = self.lines(tile), math.prod(self.outer[: self.strip_axis])
 
         def cost(strips: int) -> float:
             waste = math.ceil(lines / strips) * strips / lines
@@ -154,9 +158,8 @@ class Contraction(ScheduleTemplate):
                 waste / balance(ahead * strips * groups, self.threads) + abs(math.log2(strips / wanted)) / 50
             )
 
-        counts = {count for total in range(lines, most + 1) for count in divisors(total) if count <= lines}
         by_size: dict[int, int] = {}
-        for count in sorted(sorted(counts), key=cost):
+        for count in sorted(self.even_strips(tile), key=cost):
             by_size.setdefault(round(1.5 * math.log2(count / wanted)), count)
         return list(by_size.values())
 
@@ -169,13 +172,16 @@ class Contraction(ScheduleTemplate):
         if self.is_plain_sum and all(stage.is_cheap for stage in self.inputs):
             return ("inline", "strip")
         if self.shares_loads:
-            return ("whole", "strip") if self._shared_lines() >= WIDE_OVERLAP else ("strip", "whole")
+            return ("whole", "strip") if self.shared_lines() >= WIDE_OVERLAP else ("strip", "whole")
         # With so little to do for each value, a copy costs more than testing for the border.
         only_pads = all(stage.only_pads() for stage in self.inputs)
         return ("inline", "strip", "whole") if only_pads else ("strip", "inline", "whole")
 
-    def _shared_lines(self) -> int:
-        """Return how far a window reaches across strips. Each strip copies those lines of the input again."""
+    def shared_lines(self) -> int:
+        """Return how far a window reaches across strips. Each strip copies those lines of the input again.
+
+        The number is negative if a stride passes over lines.
+        """
         core, strip = self.core, self.core.axes[self.strip_axis]
         if self.strip_axis == len(self.outer):
             return 0
@@ -184,15 +190,15 @@ class Contraction(ScheduleTemplate):
             dict.fromkeys(core.reduce_axes, 0),
             zip(core.reduce_axes, core.reduce_shape, strict=True),
         )
-        ends = ({strip: 0} | {axis: extent - 1 for axis, extent in last}, {strip: 1} | first)
-        overlaps = [0]
+        ends = ({strip: 0} | {axis: length - 1 for axis, length in last}, {strip: 1} | first)
+        overlaps = []
         for at in (at for load in loads for at in load.indices if strip in variables_in(at)):
             end, following = (
                 substitute(at, {axis: tirx.const(n, axis.ty.dtype) for axis, n in place.items()})
                 for place in ends
             )
             overlaps.append(getattr(tvm.sym.Analyzer().simplify(end + 1 - following), "value", 0))
-        return max(overlaps)
+        return max(overlaps, default=0)
 
     def _unrollings(self) -> tuple[int, ...]:
         """Return how many steps of the reduction to write out."""
@@ -204,6 +210,10 @@ class Contraction(ScheduleTemplate):
         return (1, *(factor for factor in (4, 2) if steps[-1] % factor == 0))
 
     def apply(self, decisions: Decisions) -> None:
+        self.finish(self.cut(decisions), [(self, decisions)])
+
+    def cut(self, decisions: Decisions, *, has_even_strips: bool = False) -> list[LoopRV]:
+        """Cut the output into blocks and tiles. Return the loops over the blocks, the strips' last."""
         schedule, core = self.schedule, self.core
         tile = Tile.parse(decisions["tile"])
         strips, groups = map(int, str(decisions["blocks"]).split("x"))
@@ -216,7 +226,7 @@ class Contraction(ScheduleTemplate):
         groups = largest_divisor(column_tiles, groups)
         group, column_tile, vectors, lanes = schedule.split(columns, [groups, None, tile.vectors, self.lanes])
         lines = [*outer, row_tiles]
-        count = self._strip_counts(tile, groups, strips)[0]
+        count = strips if has_even_strips else self._strip_counts(tile, groups, strips)[0]
         strip, line = schedule.split(lines[self.strip_axis], [count, None])
         shared = [group, *lines[: self.strip_axis], strip]
         within = [line, *lines[self.strip_axis + 1 :]]
@@ -230,15 +240,42 @@ class Contraction(ScheduleTemplate):
         if by_panels and not depth and decisions.get("prefetch"):
             prefetch_weights(schedule, core, column_tile)
         self._place_inputs(str(decisions["input"]), strip)
-        block = schedule.fuse(*shared)
-        first_step = self._tile_core(int(decisions["unroll"]), tile, depth)
-        if self.is_worth_threads():
-            schedule.parallel(block)
-        schedule.decompose_reduction(core.handle, first_step)
+        return shared
 
-    def _tile_core(self, unroll: int, tile: Tile, depth: int) -> LoopRV:
+    def follow(self, strip: LoopRV, columns: int) -> Decisions:
+        """Cut into tiles an output that is computed for another's `strip`, so many `columns` at a time."""
+        schedule, core, output = self.schedule, self.core, self.stages[-1].handle
+        *_, rows, column = schedule.get_loops(output)
+        length, lanes = extent(schedule, rows), math.gcd(columns, self.lanes)
+        spare = core.shape[-2] - self.rows
+        tile = rank_tiles(length, spare, columns // lanes, self.unit, shares_loads=self.shares_loads)[0]
+        row_tile, rows = schedule.split(rows, [None, tile.rows])
+        column_tile, vectors, inner = schedule.split(column, [None, tile.vectors, lanes])
+        schedule.reorder(row_tile, column_tile, rows, vectors, inner)
+        schedule.vectorize(inner)
+        schedule.compute_at(core.handle, column_tile, preserve_unit_loops=True)
+        self._place_inputs(self.place_for(tile), strip)
+        return {"tile": str(tile), "unroll": self._unrollings()[0]}
+
+    def place_for(self, tile: Tile) -> str:
+        """Without a window, the input is copied only for the sake of the spare rows."""
+        has_window = math.prod(self.core.reduce_shape[:-1]) > 1
+        is_whole = self.rows % tile.rows == 0 and all(stage.only_pads() for stage in self.inputs)
+        return "inline" if is_whole and not has_window else "strip"
+
+    def finish(self, shared: list[LoopRV], parts: list[tuple["Contraction", Decisions]]) -> None:
+        """Sum each part's tiles in registers, and share the blocks among the threads."""
+        first_steps = [(part.core, part._tile_core(decisions)) for part, decisions in parts]
+        block = self.schedule.fuse(*shared)
+        if self.is_worth_threads():
+            self.schedule.parallel(block)
+        for core, first_step in first_steps:
+            self.schedule.decompose_reduction(core.handle, first_step)
+
+    def _tile_core(self, decisions: Decisions) -> LoopRV:
         """With a `depth`, all of a panel's tiles take so many steps before any takes the next."""
-        schedule, core = self.schedule, self.core
+        schedule, core, tile = self.schedule, self.core, Tile.parse(decisions["tile"])
+        unroll, depth = int(decisions["unroll"]), int(decisions.get("depth", 0))
         loops = schedule.get_loops(core.handle)[-len(core.axes) - len(core.reduce_axes) :]
         *outer, rows, columns = loops[: len(core.axes)]
         *taps, steps = loops[len(core.axes) :]

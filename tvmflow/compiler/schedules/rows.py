@@ -9,8 +9,8 @@ import math
 from tvm import s_tir
 
 from tvmflow.compiler.expressions import loads_in, variables_in
+from tvmflow.compiler.schedules.inlining import inline_cheap, is_worth_inlining
 from tvmflow.compiler.schedules.stages import (
-    Stage,
     balance,
     extent,
     largest_divisor,
@@ -53,7 +53,9 @@ class Rows(ScheduleTemplate):
         lanes = self.unit.lanes
         # A function such as exp is a long chain of steps, which a second vector's chain fills the gaps of.
         has_function = any(
-            stage.has_function and stage.size >= self.output.size and not self._is_worth_inlining(stage)
+            stage.has_function
+            and stage.size >= self.output.size
+            and not is_worth_inlining(stage, self.stages)
             for stage in self.stages
         )
         knobs: Knobs = {"lanes": (*sorted((lanes, 2 * lanes), reverse=has_function), lanes // 2, 1)}
@@ -86,32 +88,12 @@ class Rows(ScheduleTemplate):
         elif decisions.get("order") == "columns":
             self._column_by_column(lanes, parallel)
         else:
-            for stage in self._stored_stages():
+            for stage in inline_cheap(self.schedule, self.stages):
                 # TVM refuses a step that could change the result, and the stage then does without it.
                 with contextlib.suppress(s_tir.ScheduleError):
                     loops = vectorise(self.schedule, stage, lanes)
                     if parallel:
                         spread(self.schedule, loops, self.threads)
-
-    def _stored_stages(self) -> list[Stage]:
-        """Compute a stage where it is read if that adds little work, and return the others."""
-        stored = []
-        for stage in self.stages:
-            if self._is_worth_inlining(stage):
-                with contextlib.suppress(s_tir.ScheduleError):
-                    self.schedule.compute_inline(stage.handle)
-                    continue
-            stored.append(stage)
-        return stored
-
-    def _is_worth_inlining(self, stage: Stage) -> bool:
-        if stage.is_output or stage.reduce_axes:
-            return False
-        loads = [other for other in self.stages for _ in other.loads_of(stage)]
-        is_summed = len(loads) == 1 and bool(loads[0].reduce_axes)
-        is_summed = is_summed and not (stage.conditions() or loads[0].has_function)
-        is_in_step = all(reader.work <= stage.size for reader in loads)
-        return stage.is_copy or (is_in_step and (is_summed or (stage.is_cheap and not stage.multiplies)))
 
     def _row_by_row(self, lanes: int, rows: int, parallel: bool) -> None:
         schedule = self.schedule
@@ -119,7 +101,7 @@ class Rows(ScheduleTemplate):
         rows = largest_divisor(extent(schedule, last), rows)
         if balance(math.prod(self.output.shape[: self.shared_axes]) // rows, self.threads) < 0.9:
             rows = 1
-        stages = self._stored_stages()
+        stages = inline_cheap(self.schedule, self.stages)
         groups, _ = schedule.split(last, [None, rows])
         for stage in reversed(stages[:-1]):
             schedule.compute_at(stage.handle, groups, preserve_unit_loops=True)

@@ -1,11 +1,9 @@
 """A kernel as a list of stages, and the steps that every constructed schedule shares."""
 
-import contextlib
 import math
 from dataclasses import dataclass
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
@@ -197,30 +195,6 @@ def _is_plain_nest(nest: tirx.Stmt, any_body: bool) -> bool:
         and kinds == sorted(kinds)
         and set(kinds) <= {tirx.IterVar.DataPar, tirx.IterVar.CommReduce}
     )
-
-
-def inline_elementwise(schedule: s_tir.Schedule, stages: list[Stage]) -> list[Stage]:
-    """Fold each stage into its reader where that repeats no work, and return the stages that are left."""
-    changed = False
-    for stage in stages:
-        readers = [other for other in stages if other is not stage and other.loads_of(stage)]
-        if stage.is_output or stage.reduce_axes or any(reader.reduce_axes for reader in readers):
-            continue
-        if stage.has_function:  # TVM's analyzer fails on a named value within the value of another.
-            continue
-        if stage.multiplies and len(readers) > 1:
-            continue
-        is_read_once = all(r.size <= stage.size and _reads_one_place(r, stage) for r in readers)
-        if stage.is_copy or is_read_once:
-            with contextlib.suppress(s_tir.ScheduleError):
-                schedule.compute_inline(stage.handle)
-                changed = True
-    return (find_stages(schedule) or stages) if changed else stages
-
-
-def _reads_one_place(reader: Stage, stage: Stage) -> bool:
-    first, *rest = reader.loads_of(stage)
-    return all(tvm_ffi.structural_equal(first, load) for load in rest)
 
 
 def extent(schedule: s_tir.Schedule, loop: LoopRV) -> int:

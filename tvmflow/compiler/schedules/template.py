@@ -33,5 +33,8 @@ class ScheduleTemplate(ABC):
     @abstractmethod
     def apply(self, decisions: Decisions) -> None: ...
 
+    def first_choices(self) -> Decisions:
+        return {name: choices[0] for name, choices in self.knobs().items()}
+
     def is_worth_threads(self) -> bool:
         return self.threads > 1 and sum(stage.work for stage in self.stages) >= LEAST_WORK_FOR_THREADS

@@ -311,3 +311,35 @@ def deep(seed):
         x = graph.input(*graph.pick((), (2,)), graph.pick(1, 13, 50), depth)
         y = graph.node("MatMul", x, graph.weight(depth, graph.pick(depth, 104), fan_in=depth))
     return graph.model(graph.node("Add", x, y) if graph.shapes[x] == graph.shapes[y] else y)
+
+
+def expanding(seed):
+    """A 1x1 convolution of few channels, and the pool or depthwise convolution that alone reads it."""
+    graph = RandomGraph(seed)
+    x, outputs = graph.image(2), graph.pick(*CHANNELS[2:], 58)
+    weights = graph.weight(outputs, graph.shapes[x][1], 1, 1, fan_in=graph.shapes[x][1])
+    x = graph.activation(graph.node("Conv", x, weights, graph.weight(outputs)))
+    if graph.pick(True, False, False):
+        return graph.model(graph.pool(x))
+    window = graph.window(x, (2, 3, 3, 5))
+    taps = graph.weight(outputs, 1, *window["kernel_shape"])
+    return graph.model(graph.activation(graph.node("Conv", x, taps, group=outputs, **window)))
+
+
+def thin(seed):
+    """A convolution that either layout could compute, between two that lie along the channels or alone."""
+    graph = RandomGraph(seed)
+    x = graph.input(
+        graph.pick(1, 2), graph.pick(3, 12), *[graph.pick(3, 9)][: seed % 3], graph.pick(15, 16, 30)
+    )
+    rank = len(graph.shapes[x]) - 2
+
+    def convolved(x, outputs, size, groups=1):
+        weights = graph.weight(outputs, graph.shapes[x][1] // groups, *[size] * rank, fan_in=30)
+        return graph.node(
+            "Conv", x, weights, graph.weight(outputs), group=groups, pads=[size // 2] * 2 * rank
+        )
+
+    if seed % 4 == 3:
+        return graph.model(graph.activation(convolved(x, 48, 3, 3)))
+    return graph.model(graph.activation(convolved(convolved(x, 24, 1), graph.pick(1, 3, 5, 9), 3)))

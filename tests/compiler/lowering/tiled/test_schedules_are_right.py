@@ -8,7 +8,7 @@ import pytest
 from tests.compiler.lowering.tiled import graphs
 from tests.compiler.lowering.tiled.checking import AVX2, AVX512, NEON, assert_agrees, compiled, saved
 from tests.support import workers
-from tvmflow.compiler.lowering.tiled import anchors
+from tvmflow.compiler.lowering.tiled import anchors, nesting
 from tvmflow.domain.plan import GraphPlan
 
 LAYOUTS = ("channels_last", "channels_last", "channels_first")
@@ -71,6 +71,33 @@ def test_deep_products_with_any_blocking_and_prefetching(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(4, 16))
 def test_light_layers_that_keep_the_order_of_their_input(seed, tmp_path):
     check(graphs.light(seed), seed, tmp_path, graph=GraphPlan())
+
+
+@pytest.fixture
+def small_images_count_as_large(monkeypatch):
+    monkeypatch.setattr(nesting, "LARGE_IMAGE", 1)
+    monkeypatch.setattr(nesting, "MOST_LIGHT_STEPS", math.inf)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 12))
+def test_a_convolution_hands_its_result_to_a_light_reader(seed, tmp_path, small_images_count_as_large):
+    check(model := graphs.expanding(seed), seed, tmp_path)
+    first = workers.extract(saved(model, tmp_path), graph=GraphPlan()).tasks[0]
+    assert "handover" in first.variants[0].workloads[0].knobs
+
+
+@pytest.mark.parametrize("seed", seeds(1, 8))
+def test_a_convolution_turns_what_the_model_returns(seed, tmp_path, small_images_count_as_large):
+    check(graphs.pointwise(seed), seed, tmp_path, graph=GraphPlan())
+
+
+@pytest.mark.parametrize("seed", seeds(1, 8))
+def test_a_layer_in_its_other_layout(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(anchors.layouts, "cost_of_other", lambda anchor, context: 1.1)
+    model, variant = graphs.thin(seed), "along_channels" if seed % 4 == 3 else "along_width"
+    tasks = workers.extract(saved(model, tmp_path), AVX2, GraphPlan()).tasks
+    assert variant in {each.name for task in tasks for each in task.variants}
+    assert_agrees(model, tmp_path, AVX2, seed=seed or None, variant=variant)
 
 
 @pytest.mark.parametrize("seed", seeds(4, 12))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvmflow.compiler.lowering.tiled import matmul, pointwise, reductions, windows, winograd
+from tvmflow.compiler.lowering.tiled import chains, layouts, matmul, pointwise, reductions, windows, winograd
 from tvmflow.compiler.lowering.tiled.kernel import Context, Core, Kernel
 from tvmflow.compiler.lowering.tiled.nodes import Anchor
 
@@ -61,4 +61,7 @@ def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     for tile, cost in winograd.relative_costs(anchor, context).items():
         if cost < WORTH_A_TRIAL:
             ways.append((cost, f"winograd{tile}", functools.partial(winograd.winograd, tile)))
+    if (cost := layouts.cost_of_other(anchor, context)) < WORTH_A_TRIAL:
+        name = "along_width" if layouts.is_channels_last(anchor, context) else "along_channels"
+        ways.append((cost, name, chains.in_other_layout))
     return {name: way for _, name, way in sorted(ways, key=lambda way: way[0])}

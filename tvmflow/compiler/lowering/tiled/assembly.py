@@ -10,10 +10,12 @@ from tvmflow.compiler.lowering.constants import as_constant
 from tvmflow.compiler.lowering.lowered import Lowered
 from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, DIRECT, Algorithm, algorithms
 from tvmflow.compiler.lowering.tiled.attention import attention
+from tvmflow.compiler.lowering.tiled.chains import after_convolution, in_plain_order
 from tvmflow.compiler.lowering.tiled.contiguity import contiguity_of
 from tvmflow.compiler.lowering.tiled.fusion import Fusion
 from tvmflow.compiler.lowering.tiled.kernel import Context, Core, Kernel
-from tvmflow.compiler.lowering.tiled.nesting import Nests
+from tvmflow.compiler.lowering.tiled.layouts import is_channels_last
+from tvmflow.compiler.lowering.tiled.nesting import Nests, is_light
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
 from tvmflow.compiler.lowering.tiled.storage import Storage
 from tvmflow.compiler.lowering.tiled.tasks import Argument, TaskList, Writers, Written
@@ -35,6 +37,7 @@ class Assembler:
         self._graph = graph
         self._fusion, self._nests = fusion, nests
         self._nested = {member for members in nests.values() for member in members}
+        self._only_returned = set(graph.outputs) - {source for node in graph.nodes for source in node.inputs}
         self._storages = {node: Storage.plain(node.shape) for node in graph.inputs}
         self._context = Context(VectorUnit.of(environment), layout, self._fusion.inlined, self._storages)
         self._builder = relax.BlockBuilder()
@@ -71,10 +74,18 @@ class Assembler:
         return Lowered(builder.get(), self._tasks.tasks(), self._task_of_kernel)
 
     def _emit_anchor(self, anchor: Anchor, result: Node) -> None:
-        ways = algorithms(anchor, self._context)
-        if result in self._nests:
-            earlier = [(member, self._fusion.anchor_of[member]) for member in self._nests[result]]
+        earlier = [(member, self._fusion.anchor_of[member]) for member in self._nests.get(result, ())]
+        ways: dict[str, Algorithm]
+        if len(earlier) > 1:
             ways = {DIRECT: functools.partial(attention, earlier)}
+        elif earlier:
+            ways = {
+                DIRECT: functools.partial(after_convolution, ANCHORS[anchor.operator].direct, *earlier[0])
+            }
+        elif result in self._only_returned and is_light(anchor) and is_channels_last(anchor, self._context):
+            ways = {DIRECT: in_plain_order}
+        else:
+            ways = algorithms(anchor, self._context)
         writers = {
             name: functools.cache(functools.partial(self._write_anchor, algorithm, anchor, result))
             for name, algorithm in ways.items()
@@ -84,9 +95,10 @@ class Assembler:
     def _write_anchor(self, algorithm: Algorithm, anchor: Anchor, result: Node) -> Written:
         kernel = Kernel(self._context)
         core = algorithm(kernel, anchor)
-        function = kernel.finish(result, core.storage, (anchor, core))
+        storage = core.turned_into or core.storage
+        function = kernel.finish(result, storage, (anchor, core))
         return Written(
-            function, kernel.arguments, list(kernel.covered), core.storage, core.flop, core.filled_lanes
+            function, kernel.arguments, list(kernel.covered), storage, core.flop, core.filled_lanes
         )
 
     def _write_map(self, node: Node, storage: Storage) -> Written:

@@ -16,6 +16,7 @@ from tvmflow.compiler.lowering.tiled.bounds import in_bounds, with_clamped_tail
 from tvmflow.compiler.lowering.tiled.fast_math import vectorisable
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Map, Node
 from tvmflow.compiler.lowering.tiled.storage import Storage, View
+from tvmflow.compiler.schedules.chain import HANDOVER
 from tvmflow.compiler.target.vectors import VectorUnit
 from tvmflow.domain.plan import Layout
 
@@ -54,6 +55,8 @@ class Core:
     """The kernel writes the storage with these axes, and `element` takes a place along them."""
     rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc] | None = None
     """Adds to the finished kernel what its stages can't say."""
+    turned_into: Storage | None = None
+    """After the epilogue, the kernel copies its result into this storage."""
 
 
 class Kernel:
@@ -130,7 +133,11 @@ class Kernel:
         self, result: Node, storage: Storage, anchor: tuple[Anchor, Core] | None = None
     ) -> tirx.PrimFunc:
         """Add the stage that writes `result`, and return the whole kernel."""
-        output = self._write("output", result, storage, anchor, is_own=result not in self.context.storages)
+        is_own = result not in self.context.storages
+        if anchor and anchor[1].turned_into:
+            self.nest(result, anchor[1].storage, anchor, HANDOVER)
+            anchor, is_own = None, False
+        output = self._write("output", result, storage, anchor, is_own)
         # Asked for 64-bit indices, TVM would also widen the integers of any data in a condition.
         function = te.create_prim_func([*self._parameters, output]).without_attr("global_symbol")
         return anchor[1].rewrite(function) if anchor and anchor[1].rewrite else function

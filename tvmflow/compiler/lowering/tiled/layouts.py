@@ -4,19 +4,49 @@ import math
 
 from tvmflow.compiler.lowering.tiled.contiguity import contiguous_axis
 from tvmflow.compiler.lowering.tiled.kernel import Context
-from tvmflow.compiler.lowering.tiled.nodes import Anchor
+from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant
 from tvmflow.compiler.lowering.tiled.storage import Storage
 
 CHANNEL = 1
 NARROWEST = 6
 LEAST_FILLED = 0.7
 """Of the lanes of the vectors along an image's width."""
+TURNING = 2
+"""Turning one value takes as long as so many multiply-adds of vectors."""
 
 
 def storage_of(anchor: Anchor, context: Context) -> Storage:
+    return _storage(anchor, context, context.layout == "channels_first" or _prefers_width(anchor, context))
+
+
+def other_storage(anchor: Anchor, context: Context) -> Storage:
+    return _storage(anchor, context, is_channels_last(anchor, context))
+
+
+def cost_of_other(anchor: Anchor, context: Context) -> float:
+    """Estimate a convolution's time in its other layout, as a share of that in its own."""
+    if not anchor.operator.startswith("conv") or context.layout == "channels_first":
+        return math.inf
+    (data, weights), unit, was_last = anchor.inputs, context.unit, is_channels_last(anchor, context)
+    if not isinstance(weights, Constant) or (was_last and _groups(anchor) > 1):
+        return math.inf
+    if was_last and (anchor.shape[-1] < NARROWEST or anchor.attributes["strides"][-1] > 1):
+        return math.inf
+    steps, lies = weights.size // anchor.shape[CHANNEL], contiguous_axis(data, context)
+
+    def cost(storage: Storage) -> float:
+        vectors = math.prod(storage.shape[:-1]) * math.ceil(storage.shape[-1] / unit.lanes)
+        return steps * vectors + TURNING * data.size * (lies != storage.order[-1] and lies == CHANNEL)
+
+    own, other = cost(storage_of(anchor, context)), cost(other_storage(anchor, context))
+    # With its lanes as full, a layer has nothing to gain from the trip.
+    return (other + TURNING * anchor.size) / own if other < own else math.inf
+
+
+def _storage(anchor: Anchor, context: Context, along_width: bool) -> Storage:
     """The last axis fills vectors, and the one before it the rows of a register tile."""
     last, width = [CHANNEL], len(anchor.shape) - 1
-    if context.layout == "channels_first" or _prefers_width(anchor, context):
+    if along_width:
         # Rows share what they load: the same inputs for other filters, or else the lines of one channel.
         last = [width] if _outputs_a_group(anchor) == 1 and _groups(anchor) > 1 else [CHANNEL, width]
     return Storage.ending_in(anchor.shape, last, context.unit)

@@ -1,17 +1,22 @@
 """Joins kernels that work on the same rows, so that a row goes through all of them while it is in the cache.
 
-A normalisation that is written out, as reductions and arithmetic, becomes one kernel. So does attention.
+A normalisation that is written out, as reductions and arithmetic, becomes one kernel. So does attention,
+and so does a light 1x1 convolution of a large image with the depthwise convolution or pool that follows it.
 """
 
 import heapq
 from collections import defaultdict
 
 from tvmflow.compiler.lowering.tiled.fusion import Fusion
-from tvmflow.compiler.lowering.tiled.nodes import Graph, Map, Node
+from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Graph, Map, Node
 
 MOST_NESTED = 6
 LEAST_ATTENDED = 16
 """Of the queries, the keys and the values' columns. Fewer leave register tiles half empty."""
+LARGE_IMAGE = 2**18
+"""So many values don't stay in a core's cache. It is the same for every target, and so are the tasks."""
+MOST_LIGHT_STEPS = 32
+"""With more steps in each sum, the trip to memory is a small part of a convolution's time."""
 
 Nests = dict[Node, tuple[Node, ...]]
 """For a kernel's result, the tensors that its earlier stages write and no other kernel reads, in order."""
@@ -22,12 +27,20 @@ def nest(graph: Graph, fusion: Fusion) -> Nests:
     nests: Nests = {}
     taken: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node not in fusion.inlined and node not in taken:
-            members = kernels.attention(node) if node in fusion.anchor_of else kernels.normalisation(node)
-            if members:
-                nests[node] = members
-                taken.update(members)
+        if node in fusion.inlined or node in taken:
+            continue
+        if members := kernels.attention(node) or kernels.chain(node) or kernels.normalisation(node):
+            nests[node] = members
+            taken.update(members)
     return nests
+
+
+def is_light(anchor: Anchor) -> bool:
+    """Say whether this is a convolution whose time goes largely into writing its result."""
+    if anchor.attributes.get("groups") != 1 or anchor.size < LARGE_IMAGE:
+        return False
+    weights = anchor.inputs[1]
+    return isinstance(weights, Constant) and weights.size <= MOST_LIGHT_STEPS * anchor.shape[1]
 
 
 class _Kernels:
@@ -52,8 +65,8 @@ class _Kernels:
 
     def attention(self, result: Node) -> tuple[Node, ...]:
         """Return the scores and their softmax, if these are multiplied with values to give `result`."""
-        mixing = self._anchor_of[result]
-        if mixing.operator != "matmul":
+        mixing = self._anchor_of.get(result)
+        if mixing is None or mixing.operator != "matmul":
             return ()
         if not (probabilities := self._behind(mixing.inputs[0], "softmax", computes=False)):
             return ()
@@ -66,6 +79,21 @@ class _Kernels:
             and min(*scores.shape[-2:], mixing.shape[-1]) >= LEAST_ATTENDED
         )
         return (scores, probabilities) if fits else ()
+
+    def chain(self, result: Node) -> tuple[Node, ...]:
+        """Return a light 1x1 convolution's result, if only this pool or depthwise convolution reads it."""
+        reader = self._anchor_of.get(result)
+        if reader is None or "strides" not in reader.attributes:
+            return ()
+        data, *weights = reader.inputs
+        is_depthwise = all(
+            isinstance(each, Constant) and each.shape[:2] == (data.shape[1], 1) for each in weights
+        )
+        is_own = self._uses[data] == 1 and None not in self._readers[data]
+        first = self._anchor_of.get(data)
+        if not (is_depthwise and is_own and len(data.shape) == 4 and first and is_light(first)):
+            return ()
+        return (data,) if set(first.inputs[1].shape[2:]) == {1} else ()
 
     def _behind(self, node: Node, operator: str, *, computes: bool) -> Node | None:
         """Find the result of such an anchor that only `node` reads, and only row for row."""
@@ -90,15 +118,15 @@ class _Kernels:
 
     def normalisation(self, result: Node) -> tuple[Node, ...]:
         """Return the statistics that only `result` needs, and the tensors that they are taken of."""
-        if not isinstance(result, Map):
+        if not isinstance(result, Map) or result in self._anchor_of:
             return ()
         group: dict[Node, None] = {result: None}
         statistics: dict[Node, None] = {}
         waiting: list[tuple[int, Node]] = []
         newest: Node | None = result
         while len(group) <= MOST_NESTED:
-            for source in self._sources[newest] & self._position.keys() if newest else ():
-                if (entry := (-self._position[source], source)) not in waiting:
+            for source in self._sources[newest] if newest else ():
+                if source in self._position and (entry := (-self._position[source], source)) not in waiting:
                     heapq.heappush(waiting, entry)
             if not waiting:
                 break

@@ -45,10 +45,10 @@ class Window:
         return [position * stride + tap * gap for position, tap, stride, gap in axes]
 
 
-def convolution(kernel: Kernel, anchor: Anchor) -> Core:
+def convolution(kernel: Kernel, anchor: Anchor, given: Storage | None = None) -> Core:
     data, weights = anchor.inputs
     window = Window.of(anchor)
-    storage = storage_of(anchor, kernel.context)
+    storage = given or storage_of(anchor, kernel.context)
     if storage.order[-2] == CHANNEL and 1 < anchor.attributes["groups"] < anchor.shape[CHANNEL]:
         return _group_by_group(kernel, anchor, storage)
     shape = with_spare_rows(storage.shape)
