@@ -9,6 +9,7 @@ peers then take short turns in one fresh process. Run nothing else meanwhile.
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import os
@@ -70,6 +71,23 @@ class Tuned:
         return 60 * valid / self.state.search_seconds
 
 
+@contextlib.contextmanager
+def other_work():
+    """Keep one core busy in spells of a few seconds, as a neighbour would."""
+    program = (
+        "import random, time\n"
+        "while True:\n"
+        "    end = time.time() + random.uniform(0.5, 4)\n"
+        "    while time.time() < end: pass\n"
+        "    time.sleep(random.uniform(0, 2))"
+    )
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -83,7 +101,8 @@ def spread(quartiles, digits=2):
 def benchmark(model, options, folder):
     source = str(in_fresh_process(exported, model)) if model in TRAINED else model
     start = Tuned(source, "--trials=0", "--no-reuse")
-    tuned = Tuned(source, f"--time={options.time}", "--no-reuse")
+    with other_work() if options.busy else contextlib.nullcontext():
+        tuned = Tuned(source, f"--time={options.time}", "--no-reuse")
     runs = {"start": start, "tuned": tuned}
     if model == "yolov11n":
         onnx.save(zoo.build(model, seed=1), folder / "retrained.onnx")
@@ -105,7 +124,8 @@ def benchmark(model, options, folder):
         print(f"  {label}: {spread(quartiles)}")
     curve = History.of(Reader(tuned.folder.journal).new_entries()).estimated_ms
     told = tuned.summary["search_speedup"] or 1
-    print(f"  the run says that search adds {told:.2f}, and its curve {curve[0].value / curve[-1].value:.2f}")
+    drawn, found = curve[0].value / curve[-1].value, ratios["what search adds"][1]
+    print(f"  search adds {found:.3f} here, {told:.3f} by the run, and {drawn:.3f} by its curve")
     gflops = flop / rounds.seconds("tuned") / 1e9
     print(f"  share of the measured peak of {peak:.0f} GFLOPS: {gflops / peak:.0%}")
     print(f"  --trials 0 took {start.seconds:.0f} s; tuning took {tuned.seconds:.0f} s", end="")
@@ -132,6 +152,7 @@ def main():
     parser.add_argument("--stock", default="2m", help="of stock MetaSchedule on YOLO11n; empty for none")
     parser.add_argument("--seconds", type=float, default=30, help="of each model's alternating rounds")
     parser.add_argument("--outside", action="store_true", help="the trained models outside the suite")
+    parser.add_argument("--busy", action="store_true", help="run another program during each search")
     options = parser.parse_args()
     options.models = OUTSIDE if options.outside else options.models
     with tempfile.TemporaryDirectory() as name:
