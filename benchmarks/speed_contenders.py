@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from pathlib import Path
 
 import numpy as np
 
@@ -14,17 +15,18 @@ from tvmflow.domain.jobs import MeasureRoofline
 from tvmflow.runtime.agreement import compare
 
 
-def open_vino(path, threads):
+def open_vino(path, threads, precision="f32", sample=None):
+    """Without a precision it takes its default. A sample fixes the shapes, which makes it faster."""
     if importlib.util.find_spec("openvino_telemetry"):
         raise SystemExit("OpenVINO would report its use. First run: pip uninstall openvino-telemetry")
     import openvino
 
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
+    model = openvino.Core().read_model(Path(path).read_bytes())
+    if sample:
+        model.reshape({name: list(array.shape) for name, array in sample.items()})
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda arrays: list(request.infer(arrays, share_inputs=True).values())
 
 

@@ -1,9 +1,10 @@
-"""Running a user's Python file, to get a model, a search strategy or remedies from it."""
+"""Running a user's Python file, to get a model, a search strategy, remedies or a measure from it."""
 
 import importlib.util
+import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -29,11 +30,50 @@ def run_file(path: Path) -> dict[str, Any]:
 
 def call_function(path: Path, name: str) -> object:
     """Run the file, and return what its function returns."""
+    function = _function(path, name)
+    with _blaming(f"{path.name}:{name}", path):
+        return function()
+
+
+def error_function(address: str) -> Callable[..., float]:
+    """Return the user's measure, as a function of a sample's outputs, the reference's, and the sample."""
+    file, _, name = address.rpartition(":")
+    if not (file.lower().endswith(".py") and name.isidentifier()):
+        raise InputError(f"--error takes FILE.py:FUNCTION, not {address!r}.")
+    path = Path(file)
+    function = _function(path, name)
+    count = next((count for count in (3, 2) if _takes(function, count)), None)
+    if count is None:
+        raise InputError(
+            f"--error: {name} must be a function of (outputs, reference) or (outputs, reference, sample)."
+        )
+
+    def measure(*arguments: object) -> float:
+        with _blaming(f"{path.name}:{name}", path):
+            result = function(*arguments[:count])
+        try:
+            return float(result.item() if hasattr(result, "item") else result)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"--error: {name} must return one number, not a {type(result).__name__}."
+            ) from None
+
+    return measure
+
+
+def _function(path: Path, name: str) -> Any:
     functions = {key: value for key, value in run_file(path).items() if callable(value)}
     if name not in functions:
         raise InputError(f"{path.name} has no function {name!r}.{did_you_mean(name, functions)}")
-    with _blaming(f"{path.name}:{name}", path):
-        return functions[name]()
+    return functions[name]
+
+
+def _takes(function: Callable[..., object], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 class _Loader(SourceFileLoader):

@@ -9,6 +9,7 @@ import onnx.parser
 import pytest
 
 from tests.arm import board
+from tests.compiler.lowering.tiled.test_words import Case
 from tests.support.rpc import running_tracker
 from tests.support.site import Site
 from tvmflow.journal.file import read_state
@@ -84,3 +85,15 @@ def test_a_stored_model_is_verified_on_the_board(site, tracker, summary):
 def test_this_machines_target_is_refused_with_the_fix(tracker):
     with pytest.raises(ValueError, match=r"(?s)can't load code for x86_64.*--target"):
         doctor(measure=tracker.address)
+
+
+def test_arms_dot_product_gives_exact_sums(site, tracker):
+    folder = site.folder / "bytes"
+    folder.mkdir()
+    Case(2, "int8").prepared(folder)
+    options = ("--target", board.CPU, "--measure", tracker.address, "--trials", 0, "--name", folder.name)
+    summary = site.summary("tune", folder / "net.onnx", *options)
+    assert summary["verified"] and not summary["failures"]
+    library = RunFolder(site.home / "runs" / summary["run_id"]).compiled / "model.so"
+    command = ["aarch64-linux-gnu-objdump", "-d", library]
+    assert "sdot\tv" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

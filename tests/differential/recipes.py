@@ -496,6 +496,118 @@ def integer_product(g, operator):
         g.add(operator, x, weights, *zeros[:2])
 
 
+def pair(g, dtype, shape=()):
+    """A scale and a zero point."""
+    return np.asarray(abs(g.draw(shape, "float32")) / 16 + 0.0125, "float32"), g.draw(shape, dtype)
+
+
+@recipe("QDQ")
+def between_pairs(g, _):
+    """What a quantiser writes around a product, with its tensors' own signs and zero points."""
+    dtype, weight_type, outputs = g.pick(["uint8", "int8"]), g.pick(["uint8", "int8"]), g.pick([1, 3, 8, 19])
+    operator = g.pick(["Conv", "Conv", "MatMul", "Gemm"])
+    if operator == "Conv":
+        x, size = image(g, operator, 2, ["float32"]), g.number(1, 2)
+        shape, axis, attributes = (
+            (outputs, x.shape[1], size, size),
+            0,
+            some(g, pads=[[1, 0, 0, 1]], strides=[[2, 1]]),
+        )
+    else:
+        x = g.operand(operator, (2,) if operator == "Gemm" else (2, 3), types=["float32"])
+        attributes = some(g, transB=[1]) if operator == "Gemm" else {}
+        shape, axis = ((outputs, x.shape[-1]), 0) if attributes else ((x.shape[-1], outputs), 1)
+    given, parameters = pair(g, dtype), pair(g, weight_type, g.pick([(), (outputs,)]))
+    x = g.add("DequantizeLinear", g.add("QuantizeLinear", x, *given), *given)
+    weights = g.node("DequantizeLinear", g.draw(shape, weight_type), *parameters, axis=axis)
+    bias = [g.draw((outputs,), "float32")] if operator != "MatMul" and g.chance() else []
+    y = g.add_nodes(weights, g.node(operator, x, weights.output[0], *bias, **attributes))
+    if g.chance():
+        g.add("QuantizeLinear", y, *pair(g, dtype))
+
+
+@recipe("com.microsoft.QLinearAdd com.microsoft.QLinearMul")
+def quantised_arithmetic(g, operator):
+    dtype = g.pick(["uint8", "int8"])
+    x = g.operand(operator, (1, 2, 4), types=[dtype])
+    g.add(operator, x, *pair(g, dtype), g.beside(x), *pair(g, dtype), *pair(g, dtype))
+
+
+@recipe("com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulNBits")
+def quantised_weights(g, operator):
+    x, outputs = g.operand(operator, (2, 3)), g.pick([1, 3, 8, 19])
+    depth, blocks = x.shape[-1], -(-x.shape[-1] // 16)
+    if operator.endswith("Bits"):
+        weights, scales = g.draw((outputs, blocks, 8), "uint8"), pair(g, "uint8", (outputs * blocks,))[0]
+        g.add(operator, x, weights, scales, K=depth, N=outputs, bits=4, block_size=16)
+    else:
+        g.add(operator, x, g.draw((depth, outputs), "uint8"), *pair(g, "uint8", g.pick([(), (outputs,)])))
+
+
+def own(names):
+    return " ".join(f"com.microsoft.{name}" for name in names.split())
+
+
+@recipe(own("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConcat QLinearWhere"))
+def quantised_function(g, operator):
+    dtype = g.pick(["uint8", "int8"])
+    x = g.operand(operator, (1, 2, 4), types=[dtype])
+    given, result = (x, *pair(g, dtype)), pair(g, dtype)
+    other = (g.either(g.draw(x.shape, dtype)), *pair(g, dtype))
+    if operator.endswith("Concat"):
+        g.add(operator, *result, *given, *other, axis=g.axis(x))
+    elif operator.endswith("Where"):
+        g.add(operator, g.beside(x, np.dtype(bool)), *given, *other, *result)
+    elif operator.endswith("Softmax"):
+        lowest = np.array(np.iinfo(dtype).min, dtype)
+        g.add(operator, *given, np.float32(1 / 256), lowest, axis=g.axis(x), opset=g.pick([11, 13]))
+    else:
+        g.add(operator, *given, *result, **some(g, alpha=[0.3]) if operator.endswith("Relu") else {})
+
+
+@recipe(own("QLinearAveragePool QLinearGlobalAveragePool NhwcMaxPool QLinearConv"))
+def quantised_window(g, operator):
+    dtype, is_last = g.pick(["uint8", "int8"]), g.number(0, 1)
+    x, size = image(g, operator, 2, [dtype]), g.numbers(1, 2, 2)
+    if operator.endswith("MaxPool"):
+        g.add(operator, x, kernel_shape=size)
+    elif operator.endswith("Conv"):
+        weights = g.draw((g.pick([1, 5, 19]), x.shape[-1 if is_last else 1], *size), dtype)
+        parameters = (*pair(g, dtype), weights, *pair(g, dtype), *pair(g, dtype))
+        g.add(operator, x, *parameters, channels_last=is_last)
+    else:
+        window = {} if "Global" in operator else {"kernel_shape": size}
+        g.add(operator, x, *pair(g, dtype), *pair(g, dtype), channels_last=is_last, **window)
+
+
+@recipe(own("QGemm MatMulIntegerToFloat"))
+def quantised_layer(g, operator):
+    x, outputs = g.operand(operator, (2,), types=["uint8"]), g.pick([1, 3, 8, 19])
+    weights, (scale, zero) = g.draw((x.shape[1], outputs), "uint8"), pair(g, "uint8")
+    weight_scale, weight_zero = pair(g, "uint8", g.pick([(), (outputs,)]))
+    if operator.endswith("Float"):
+        g.add(operator, x, weights, scale, weight_scale, zero, weight_zero, g.draw((outputs,), "float32"))
+    else:
+        bias, result = g.draw((outputs,), "int8").astype("int32"), pair(g, "uint8")[: g.pick([0, 2])]
+        g.add(operator, x, scale, zero, weights, weight_scale, weight_zero, bias, *result)
+
+
+@recipe(own("QAttention"))
+def quantised_attention(g, operator):
+    x, (scale, zero) = g.operand(operator, shape=(1, g.number(1, 5), 4), types=["uint8"]), pair(g, "uint8")
+    weights, bias = g.draw((4, 12), "uint8"), g.draw((12,), "float32")
+    g.add(operator, x, weights, bias, scale, np.float32(0.002), None, zero, g.draw((), "uint8"), num_heads=2)
+
+
+@recipe(own("QEmbedLayerNormalization"))
+def quantised_embedding(g, operator):
+    tokens = g.input(g.random.integers(0, 7, (1, g.number(1, 5)), "int32"))
+    shapes = ((7, 4), (5, 4), None, (4,), (4,))
+    tables = [(g.draw(shape, "uint8"), *pair(g, "uint8")) if shape else [None] * 3 for shape in shapes]
+    values, scales, zeros = zip(*tables, strict=True)
+    g.add(operator, tokens, None, *values, None, *scales, *zeros, count=2)
+
+
 @recipe("RNN GRU LSTM")
 def recurrent(g, operator):
     (steps, batch), width, hidden = g.numbers(1, 2, 2), g.number(1, 5), g.number(1, 5)

@@ -150,10 +150,14 @@ def test_after_several_models_the_last_is_timed_against_the_first(tmp_path):
     assert not (tmp_path / "first-model").exists()
 
 
-def test_another_layout_moves_the_curve_by_its_paired_ratio_and_is_no_gain_of_search(tmp_path):
-    state = Machine({"a": 1e-3}, lanes=0.1, other_layout=0.5).tune(tmp_path, layout="auto", trials=0)
-    before, after = values(history_in(tmp_path).estimated_ms)
-    assert before / after == pytest.approx(2) and summarise(state).search_speedup is None
+def test_the_curve_starts_at_the_layout_that_won_which_is_no_gain_of_search(tmp_path):
+    def start(layout):
+        machine = Machine({"a": 1e-3}, lanes=0.1, other_layout=0.5)
+        assert summarise(machine.tune(tmp_path / layout, layout=layout, trials=0)).search_speedup is None
+        (only,) = values(history_in(tmp_path / layout).estimated_ms)
+        return only
+
+    assert start("channels_last") / start("auto") == pytest.approx(2)
 
 
 def test_a_busy_machine_is_noticed(tmp_path):

@@ -15,7 +15,7 @@ from tvmflow.config.options import BY_NAME, parse_options
 if TYPE_CHECKING:
     from tvmflow.registry.listing import ListedVersion
 
-DATA_HELP = "An .npz of sample inputs, in place of those stored with the model."
+DATA_HELP = "An .npz of sample inputs, or a folder of them, in place of those stored with the model."
 Address = Annotated[
     str, typer.Argument(metavar="MODEL_URI", help="models:/NAME/VERSION, models:/NAME@ALIAS, or NAME.")
 ]

@@ -7,6 +7,7 @@ from typing import Any
 from tvmflow.domain.divergence_job import FindDivergence
 from tvmflow.domain.jobs import Job
 from tvmflow.domain.model_jobs import CheckModel, FindBatch, ProfileModel, TimeModel
+from tvmflow.domain.precision_jobs import OnSamples
 from tvmflow.errors import MachineError
 from tvmflow.runtime.cuda_toolkit import use_pip_toolkit
 
@@ -30,6 +31,10 @@ HANDLERS = {
     "ProfileModel": "measure.profile:profile_model",
     "FindBatch": "check.batch:find_batch",
     "WriteExpected": "check.expected:write_expected",
+    "ObserveRanges": "accuracy.ranges:observe_ranges",
+    "SimulateError": "accuracy.error:simulate_error",
+    "MeasureError": "accuracy.error:measure_error",
+    "TryMixes": "accuracy.mixes:try_mixes",
     "HashModule": "frontend.sources:hash_module",
     "OnDevice": "rpc.on_device:run_on_device",
 }
@@ -47,7 +52,7 @@ def handle(job: Job[Any]) -> object:
 
 def _reads_private_samples(job: Job[Any]) -> bool:
     return (
-        isinstance(job, CheckModel | TimeModel | ProfileModel | FindDivergence | FindBatch)
+        isinstance(job, CheckModel | TimeModel | ProfileModel | FindDivergence | FindBatch | OnSamples)
         and job.model.private
     )
 

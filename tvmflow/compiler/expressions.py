@@ -57,3 +57,7 @@ def analyzer_over(axes: Iterable[tuple[tirx.Var, int]]) -> tvm.sym.Analyzer:
         zero, end = (tirx.const(bound, variable.ty.dtype) for bound in (0, extent))
         analyzer.bind(variable, tvm.ir.Range(zero, end))
     return analyzer
+
+
+def element_bytes(buffer: tirx.Var) -> int:
+    return (int(tvm.DataType(str(buffer.dtype)).bits) + 7) // 8

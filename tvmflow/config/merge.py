@@ -55,6 +55,11 @@ def _refuse_contradictions(options: dict[str, Any]) -> None:
         raise InputError("--records uses only the records that it names, so it can't go with --reuse.")
     if "nodes" in options and options.get("executor") != "ray":
         raise InputError("--nodes counts the nodes of a cluster, so it needs --executor ray.")
+    for name, flag in (("max_error", "--max-error"), ("error", "--error")):
+        if name in options and options.get("precision", "model") == "model":
+            raise InputError(
+                f"{flag} is about what lower precision costs, so it needs --precision, such as auto."
+            )
     for name, flag in (("alias", "--alias"), ("fail_if_slower", "--fail-if-slower")):
         if name in options and not options.get("register", True):
             raise InputError(f"{flag} needs a registered version, so it can't go with --no-register.")

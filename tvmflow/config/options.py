@@ -9,8 +9,8 @@ from typing import get_args
 
 from tvmflow.config import values
 from tvmflow.config.settings import ExecutorName, Layout, Space
-from tvmflow.domain.build_plan import Precision
 from tvmflow.domain.plan import STRATEGIES
+from tvmflow.domain.precision import Precision
 from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError, did_you_mean
 
@@ -101,7 +101,9 @@ OPTIONS = (
     Option(
         "input", "NAME=SHAPE", values.input_shapes, "Fix an input's shape: images=1x3x224x224. Repeatable."
     ),
-    Option("data", "FILE", values.text, "An .npz of sample inputs, by name.", names_file=True),
+    Option(
+        "data", "PATH", values.text, "An .npz of sample inputs by name, or a folder of them.", names_file=True
+    ),
     Option(
         "store_data", None, values.flag, "Store the --data samples with the version, for all who read it."
     ),
@@ -131,10 +133,14 @@ OPTIONS = (
     Option("layout", "NAME", _layout, "auto, channels_last or channels_first."),
     Option(
         "precision",
-        "model|float16",
+        "NAME",
         _one_of(Precision),
-        "float16 rounds what convolutions and matrix products read.",
+        "model (the default), float16, bfloat16, int8, or auto: the fastest mix within --max-error.",
     ),
+    Option(
+        "max_error", "1%", values.fraction, "Most that lower precision may change an output. For auto: 1%."
+    ),
+    Option("error", "FILE.py:FUNCTION", values.text, "Your own measure of that error.", names_file=True),
     Option("resolve", None, values.flag, "Retry failed tasks. With --no-resolve they are only diagnosed."),
     Option("strict", None, values.flag, "Exit with 1 if a task gets a default schedule, or your own fails."),
     Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import AliasChoices, Field
 
-from tvmflow.domain.build_plan import Precision
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.plan import DESCENT
+from tvmflow.domain.precision import Precision
 
 Space = Literal["auto", "stock"]
 ExecutorName = Literal["local", "ray"]
@@ -46,6 +46,9 @@ class Settings(Frozen):
     strategy: str = DESCENT
     layout: Layout = "auto"
     precision: Precision = "model"
+    max_error: float | None = None
+    error: str | None = None
+    """`FILE.py:FUNCTION` of the user's own measure."""
     resolve: bool = True
     strict: bool = False
     remedies: str | None = None

@@ -1,13 +1,14 @@
 """The build plan: how a source becomes the model that is compiled. Journals and versions store it."""
 
+import hashlib
+import json
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Self
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.model import TensorSpec
+from tvmflow.domain.precision import AUTO_BUDGET, Choices, Lower, Precision, Range
 from tvmflow.errors import InputError
-
-Precision = Literal["model", "float16"]
 
 
 class BuildPlan(Frozen):
@@ -18,12 +19,40 @@ class BuildPlan(Frozen):
     precision: Precision = "model"
     widen_halves: bool = False
     """Compute the model's 16-bit floats in float32 on a GPU too, as is always done on a CPU."""
+    lowered: Choices | None = None
+    """By the source's node. It is None until a run has chosen. `float16` then lowers all, and others none."""
+    ranges: dict[str, Range] = {}
+    """For int8: of each product's input, by its node."""
+    max_error: float | None = None
 
     @classmethod
-    def first(cls, inputs: Iterable[TensorSpec], precision: object) -> Self:
+    def first(cls, inputs: Iterable[TensorSpec], precision: object, max_error: float | None = None) -> Self:
         """The plan that a run begins with. The first release stored none, and always followed this one."""
         shapes = {spec.name: spec.shape for spec in inputs}
-        return cls.model_validate({"inputs": shapes, "precision": precision or "model"})
+        budget = AUTO_BUDGET if precision == "auto" and max_error is None else max_error
+        return cls.model_validate({"inputs": shapes, "precision": precision or "model", "max_error": budget})
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.lowered is None and self.precision not in ("model", "float16")
+
+    @property
+    def lowers(self) -> bool:
+        return self.precision == "float16" if self.lowered is None else bool(self.lowered)
+
+    @property
+    def arithmetic(self) -> str:
+        """Equal for plans that compute the same values. It is empty for those that lower nothing."""
+        if not self.lowered:
+            return self.precision if self.lowers else ""
+        used = {key: dict(found) for key, found in self.ranges.items() if "int8" in self.lowered.values()}
+        digest = hashlib.sha256(json.dumps([self.lowered, used], sort_keys=True).encode()).hexdigest()
+        return f"{self.precision}-{digest[:8]}"
+
+    def precision_of(self, node: str) -> Lower | None:
+        if self.lowered is None:
+            return "float16" if self.lowers else None
+        return self.lowered.get(node)
 
 
 class RefusedNode(Frozen):

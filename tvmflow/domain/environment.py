@@ -55,6 +55,9 @@ class Roofline(Frozen):
     gflops: float
     gigabytes_per_second: float
 
+    def peak_of(self, task: Task) -> float:
+        return self.gflops * task.multiply_add.speed
+
     def least_seconds(self, task: Task) -> float:
         """What one call takes if arithmetic or memory, whichever is scarcer, runs at its limit."""
-        return max((task.flop or 0) / self.gflops, (task.bytes or 0) / self.gigabytes_per_second) / 1e9
+        return max((task.flop or 0) / self.peak_of(task), (task.bytes or 0) / self.gigabytes_per_second) / 1e9

@@ -9,7 +9,13 @@ from tvmflow.domain.frozen import Frozen
 
 Ending = Literal["exception", "crash", "timeout"]
 
-_PREFIXES = {"rejections": "rejected by ", "outputs": "output ", "refused": "refused ", "limits": ""}
+_PREFIXES = {
+    "rejections": "rejected by ",
+    "outputs": "output ",
+    "refused": "refused ",
+    "harms": "error of ",
+    "limits": "",
+}
 """In the text form, each item of these fields stands alone, with this before its name."""
 
 
@@ -37,6 +43,8 @@ class Evidence(Frozen):
     """How each wrong output of the model differs."""
     refused: dict[str, str] = {}
     """Why each of these nodes can't be compiled."""
+    harms: dict[str, str] = {}
+    """The error that each lowered task causes alone."""
     schedule: Origin | None = None
     candidates: str | None = None
     """How many failed in each way."""

@@ -29,6 +29,7 @@ class FailureKind(StrEnum):
     WRONG_RESULT = "wrong_result"
     DEVICE_LIMIT = "device_limit"
     TOO_SLOW = "too_slow"
+    ACCURACY = "accuracy"
     STARVED = "starved"
     ENVIRONMENT = "environment"
     GRAPH_STAGE = "graph_stage"

@@ -13,6 +13,8 @@ SEEDED_NOTICE = (
 )
 
 FACTS_KEY = "tvmflow.facts"
+ROUNDS_A_PRODUCT = "tvmflow rounds an operand of a product"
+"""The doc string of the Cast nodes that `--precision` adds."""
 RETURNED_FILE = "returned.json"
 """Holds the module and weights that a Python source returned."""
 
@@ -74,6 +76,32 @@ class ModelFiles:
     """Whether `samples` are the user's own. Neither they nor values drawn from them may reach the store."""
     generated: Path | None = None
     """The samples that stand in for private ones."""
+    exact: Path | None = None
+    """With `--precision`: the prepared model before it was lowered. The file exists only while it is."""
+    sample_set: tuple[Path, ...] = ()
+    """With `--precision`: an `.npz` for each sample."""
+
+    @property
+    def is_lowered(self) -> bool:
+        return self.exact is not None and self.exact.exists()
+
+    @property
+    def unlowered(self) -> Path:
+        return self.exact if self.exact and self.is_lowered else self.prepared
+
+    @property
+    def arithmetic(self) -> Path:
+        """The ONNX file that says what a right build computes."""
+        return self.prepared if self.is_lowered else self.source
+
+    @property
+    def choosing(self) -> tuple[Path, ...]:
+        """Every second sample, since a folder's files are often sorted by their kind."""
+        return self.sample_set[::2]
+
+    @property
+    def judging(self) -> tuple[Path, ...]:
+        return self.sample_set[1::2] or self.sample_set
 
     @property
     def shareable(self) -> Self:

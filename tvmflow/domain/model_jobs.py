@@ -17,7 +17,11 @@ class Compiled:
     library: Library
 
     def manifest(self, environment: Environment) -> Manifest:
-        return Manifest.joining(self.library, Needs.of(dict(environment)))
+        return Manifest.joining(self.library, self.needs(environment))
+
+    def needs(self, environment: Environment) -> Needs:
+        needs = Needs.of(dict(environment))
+        return needs.with_tiles() if self.library.uses_tiles else needs
 
 
 @dataclass(frozen=True)

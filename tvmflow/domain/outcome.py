@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from pydantic.dataclasses import dataclass
 
 from tvmflow.domain.frozen import Frozen, Seconds
@@ -36,6 +36,8 @@ class Library(Program):
     """The task of each kernel, by the kernel's function name."""
     module_hash: str | None = None
     """Of the module that a Python source returned, weights included: its text alone doesn't fix them."""
+    uses_tiles: bool = False
+    """Some kernel runs on Intel's matrix unit."""
 
     @model_validator(mode="before")
     @classmethod
@@ -159,6 +161,8 @@ class Timing(Frozen):
     rounds: int
     tasks: dict[str, Speedup] = {}
     """Against another build: each task's speed-up inside the model, where that was asked for."""
+    task_seconds: tuple[dict[str, float], dict[str, float]] | None = Field(default=None, exclude=True)
+    """With those: the time of all calls of each task, in this build and in the other. It isn't stored."""
     busy_cores: float | None = None
     """How much of the model's cores other programs took meanwhile. None on a remote device."""
 

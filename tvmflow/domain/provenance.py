@@ -8,6 +8,7 @@ from tvmflow.domain.environment import Environment
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.model import ModelInfo
 from tvmflow.domain.outcome import Library, Timing, Verification
+from tvmflow.domain.precision import Accuracy
 
 FORMAT_VERSION = 2
 """In format 1, `library` has inputs and outputs in place of entries."""
@@ -22,6 +23,8 @@ class Provenance(Frozen):
     library: Library
     verification: Verification | None = None
     timing: Timing | None = None
+    accuracy: Accuracy | None = None
+    """What lower precision cost."""
     source: str | None = None
     """The source model's file in `source/`. None for a model that a user's own script built."""
     function: str | None = None
@@ -45,12 +48,16 @@ class Provenance(Frozen):
         return self.verification is not None and not self.verification.passed
 
     @property
+    def is_over_budget(self) -> bool:
+        return self.accuracy is not None and self.accuracy.exceeds(self.build_plan.max_error)
+
+    @property
     def build_plan(self) -> BuildPlan:
         return self.plan or BuildPlan.first(self.model.inputs, self.settings.get("precision"))
 
     @property
     def precision(self) -> str:
-        return self.build_plan.precision
+        return self.build_plan.precision if self.build_plan.lowers else "model"
 
     @property
     def identity(self) -> str:
@@ -58,4 +65,4 @@ class Provenance(Frozen):
         digest = self.model.sha256
         if self.library.module_hash is not None:
             digest = hashlib.sha256(f"{digest} {self.library.module_hash}".encode()).hexdigest()
-        return digest if self.precision == "model" else f"{digest}-{self.precision}"
+        return f"{digest}-{self.build_plan.arithmetic}".removesuffix("-")

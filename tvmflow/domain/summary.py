@@ -51,6 +51,10 @@ class Summary(Frozen):
     search_speedup: float | None = None
     """Of the kept model over the first one, side by side. None without search."""
     search_speedup_interval: tuple[float, float] | None = None
+    precision: str = "model"
+    """The value of `--precision`, or `model` if nothing was lowered."""
+    error: float | None = None
+    """What lower precision cost. None without it."""
     seconds: float
     search_seconds: float
     tasks: TaskCounts

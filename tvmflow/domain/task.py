@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from tvmflow.domain.frozen import Frozen
+from tvmflow.domain.instructions import FLOAT32, INSTRUCTIONS, Instruction
 
 Decisions = dict[str, int | str]
 """The choices that make one schedule, by name."""
@@ -53,8 +54,16 @@ class Task(Frozen):
     """The share of a vector register's lanes that its contraction fills."""
     nodes: tuple[str, ...] = ()
     """The names of the ONNX nodes that it covers."""
+    cores: tuple[str, ...] = ()
+    """Those of them that are its products and reductions. Empty in TVM's own pipelines."""
+    instruction: str = FLOAT32.name
+    """The multiply-add of its first variant."""
     variants: tuple[Variant, ...] = ()
     """The likeliest first."""
+
+    @property
+    def multiply_add(self) -> Instruction:
+        return INSTRUCTIONS.get(self.instruction, FLOAT32)
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

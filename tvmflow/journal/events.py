@@ -12,6 +12,7 @@ from tvmflow.domain.frozen import Frozen, Seconds
 from tvmflow.domain.model import ModelInfo
 from tvmflow.domain.outcome import Library, Registration, Timing, Verification
 from tvmflow.domain.plan import GraphPlan, Plan
+from tvmflow.domain.precision import Accuracy, Lower, Mix
 from tvmflow.domain.speedup import Speedup
 from tvmflow.domain.task import Task, Variant
 
@@ -57,6 +58,43 @@ class ModelPrepared(Frozen):
     plan: BuildPlan
     model: ModelInfo
     computes_in_halves: bool = False
+
+
+class BuildPlanChanged(Frozen):
+    """The choice of precisions has come to another plan. A retry has an event of its own."""
+
+    type: Literal["build_plan_changed"] = "build_plan_changed"
+    plan: BuildPlan
+    is_trial: bool = False
+    """It only serves to time one precision."""
+
+
+class GainsFound(Frozen):
+    type: Literal["gains_found"] = "gains_found"
+    precision: Lower
+    nodes: dict[str, tuple[str, ...]]
+    """The products of each task."""
+    gains: dict[str, float]
+    """The share of the model's time that each task saves."""
+    timed: bool
+
+
+class MixesTried(Frozen):
+    type: Literal["mixes_tried"] = "mixes_tried"
+    harms: dict[str, dict[Lower, float]]
+    """The error that each task causes alone."""
+    mixes: tuple[Mix, ...]
+
+
+class ErrorMeasured(Frozen):
+    type: Literal["error_measured"] = "error_measured"
+    accuracy: Accuracy
+
+
+class PrecisionSettled(Frozen):
+    type: Literal["precision_settled"] = "precision_settled"
+    speedup: Speedup | None = None
+    """Over the exact model, side by side."""
 
 
 class RooflineMeasured(Frozen):
@@ -240,6 +278,11 @@ Event = Annotated[
     | StageEntered
     | Noticed
     | ModelPrepared
+    | BuildPlanChanged
+    | GainsFound
+    | MixesTried
+    | ErrorMeasured
+    | PrecisionSettled
     | RooflineMeasured
     | TasksExtracted
     | VariantAdded

@@ -11,8 +11,10 @@ from tvmflow.domain.environment import Roofline
 from tvmflow.domain.failure import WHOLE_MODEL
 from tvmflow.domain.outcome import Library, Registration, Timing, Verification
 from tvmflow.domain.plan import LOWERING_REVISION, GraphPlan
+from tvmflow.domain.precision import Choices
 from tvmflow.domain.speedup import NO_SPEEDUP, Speedup
 from tvmflow.journal import events
+from tvmflow.journal.precision_state import PrecisionState
 from tvmflow.journal.task_state import Attempt, Choice, TaskState, total_seconds
 
 
@@ -51,6 +53,7 @@ class RunState:
     """The model as it was last prepared. At first it is the one that the run began with."""
     tasks_build_plan: BuildPlan | None = None
     """The build plan of the model that gave `tasks`."""
+    precision: PrecisionState = field(default_factory=PrecisionState)
 
     graph: GraphPlan | None = None
     """The plan that gave `tasks`."""
@@ -139,6 +142,26 @@ class RunState:
         choices = self.recipe.choices if self.recipe else {}
         return [key for key, task in self.tasks.items() if key in choices and task.differs_from(choices[key])]
 
+    @property
+    def mix(self) -> Choices:
+        """The build plan's precisions, by the tasks that they were chosen for."""
+        kinds = ((task, self.build_plan.precision_of(own[0])) for task, own in self.precision.nodes.items())
+        return {task: kind for task, kind in kinds if kind}
+
+    @property
+    def is_choosing_precision(self) -> bool:
+        """The tasks are then still changing, and their times were paired with nothing."""
+        return self.build_plan.precision not in ("model", "float16") and not self.precision.is_settled
+
+    def precision_of(self, key: str) -> str:
+        """Return what a task's products read: a lower precision, or `model`."""
+        task = self.tasks[key].task
+        if task.multiply_add.precision != "float32":
+            return task.multiply_add.precision
+        is_product = any(name.startswith(("conv", "matmul")) for name in task.operators)
+        kinds = map(self.build_plan.precision_of, (task.cores or task.nodes) if is_product else ())
+        return next(filter(None, kinds), "model")
+
     def attempts_of(self, task: str) -> Sequence[Attempt[events.AttemptStarted]]:
         return self.graph_attempts if task == WHOLE_MODEL else self.known_tasks[task].attempts
 
@@ -169,6 +192,21 @@ class RunState:
                 self.notices.append(event.text)
             case events.ModelPrepared():
                 self.prepared = event
+            case events.BuildPlanChanged():
+                self._change_plan(event.plan)
+                self.precision.is_trying = event.is_trial
+            case events.GainsFound():
+                self.precision.nodes |= event.nodes
+                self.precision.gains[event.precision] = event.gains
+                self.precision.are_gains_timed = event.timed
+            case events.MixesTried():
+                self.precision.harms = event.harms
+                self.precision.mixes += event.mixes
+            case events.ErrorMeasured():
+                self.precision.accuracy = event.accuracy
+                self.precision.judged.append((self.mix, event.accuracy))
+            case events.PrecisionSettled():
+                self.precision.is_settled, self.precision.speedup = True, event.speedup
             case events.RooflineMeasured():
                 self.roofline = event.roofline
             case events.TasksExtracted():
@@ -182,7 +220,7 @@ class RunState:
             case events.GraphAttemptStarted():
                 self.graph_attempts.append(Attempt(event, entry.time, elapsed=self.seconds))
                 self.next_graph = event.graph or self.next_graph
-                self.build_plan = event.build or self.build_plan
+                self._change_plan(event.build or self.build_plan)
             case events.AttemptFailed():
                 self.attempts_of(event.task)[-1].failure = event.failure
             case events.BestWithdrawn():
@@ -214,6 +252,14 @@ class RunState:
             if self.stage == "search":
                 self.search_seconds += passed
         self.last_time = entry.time
+
+    def _change_plan(self, plan: BuildPlan) -> None:
+        """A model of other arithmetic is no rival of the next one, nor one to go back to."""
+        if plan.arithmetic != self.build_plan.arithmetic:
+            self.library = self.recipe = self.comparison = self.search_gain = None
+            self.verification = self.timing = self.precision.accuracy = None
+            self.precision.is_settled = False
+        self.build_plan = plan
 
     def _add_trial(self, trial: events.TrialPassed | events.TrialFailed, entry: int) -> None:
         if trial.candidate.origin is Origin.SEARCH:

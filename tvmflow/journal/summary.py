@@ -26,6 +26,8 @@ def summarise(state: RunState) -> Summary:
         speedup=timing.speedup if timing else None,
         search_speedup=search.ratio if search else None,
         search_speedup_interval=(search.low, search.high) if search else None,
+        precision=state.build_plan.precision if state.build_plan.lowers else "model",
+        error=state.precision.accuracy.error if state.precision.accuracy else None,
         seconds=state.seconds,
         search_seconds=state.search_seconds,
         tasks=TaskCounts(total=len(state.tasks), **statuses),

@@ -1,11 +1,12 @@
 """From a name, a path or an address to a checked and repaired model with sample inputs."""
 
-from tvmflow.models.loading import is_repaired_copy, load, prepare_again, reopen
+from tvmflow.models.loading import accuracy_of, is_repaired_copy, load, prepare_again, reopen
 from tvmflow.models.python_file import module_hash
 from tvmflow.models.saved import LoadedModel, is_current, saved_files
 
 __all__ = [
     "LoadedModel",
+    "accuracy_of",
     "is_current",
     "is_repaired_copy",
     "load",

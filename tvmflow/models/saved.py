@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 """In version 1 the prepared model checks no index, and nothing says whose the samples are."""
 PYTHON_FILE = "source.py"
 MANIFEST = "model.json"
+EXACT_FILE, SAMPLE_SET = "exact.onnx", "samples"
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,21 @@ class OnnxModel(LoadedModel):
     prepared: onnx.ModelProto = field(repr=False)
     generated: Arrays | None = field(repr=False)
     """The samples that stand in for private ones."""
+    exact: onnx.ModelProto | None = field(repr=False)
+    """The prepared model before it was lowered, if it was."""
+    sample_set: list[Arrays] = field(repr=False)
 
     def _write_model(self, folder: Path) -> dict[str, Any]:
         write_onnx(self.source, folder / "source.onnx")
         write_onnx(self.prepared, folder / "prepared.onnx")
-        entries = {"source": "source.onnx", "prepared": "prepared.onnx"}
+        entries: dict[str, Any] = {"source": "source.onnx", "prepared": "prepared.onnx"}
+        (folder / EXACT_FILE).unlink(missing_ok=True)
+        if self.exact is not None:
+            write_onnx(self.exact, folder / EXACT_FILE)
+        for number, sample in enumerate(self.sample_set):
+            (folder / SAMPLE_SET).mkdir(exist_ok=True)
+            entries.setdefault("sample_set", []).append(name := f"{SAMPLE_SET}/{number:03}.npz")
+            write_arrays(sample, folder / name)
         if self.generated is not None:
             entries["generated"] = "generated.npz"
             write_arrays(self.generated, folder / entries["generated"])
@@ -112,9 +123,11 @@ def saved_files(folder: Path) -> ModelFiles:
             function=manifest.get("function"),
             private=manifest.get("private", False),
             generated=folder / manifest["generated"] if "generated" in manifest else None,
+            exact=folder / EXACT_FILE if "sample_set" in manifest else None,
+            sample_set=tuple(folder / name for name in manifest.get("sample_set", ())),
         )
         prepared = None if files.function else files.prepared
-        for path in filter(None, (files.source, prepared, files.samples, files.generated)):
+        for path in filter(None, (files.source, prepared, files.samples, files.generated, *files.sample_set)):
             path.stat()
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(

@@ -7,9 +7,12 @@ from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Compiled, Given, TimeModel
 from tvmflow.domain.outcome import Verification
+from tvmflow.domain.precision import INHERITED, Accuracy
+from tvmflow.domain.precision_jobs import MeasureError
 from tvmflow.domain.provenance import Provenance
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.faults import result_of
+from tvmflow.registry.flavor import ERROR_FILE
 from tvmflow.resolver import diagnosis
 
 OWN_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGILL")
@@ -39,6 +42,40 @@ def with_evidence(
         )
     here = built.model_copy(update={"device": result_of(described.result(), "Naming the device").device})
     return provenance.model_copy(update={"environment": here, "verification": verification, "timing": timing})
+
+
+def with_accuracy(
+    executor: Executor,
+    provenance: Provenance,
+    compiled: Compiled,
+    model: ModelFiles | Given,
+    *,
+    has_data: bool,
+) -> tuple[Provenance, list[str]]:
+    """Measure what a lowered model loses, and return notes too. All of the samples of `--data` judge it."""
+    if provenance.failed or not (isinstance(model, ModelFiles) and model.is_lowered):
+        return provenance, []
+    before, budget = provenance.accuracy, provenance.build_plan.max_error
+    is_real = has_data or provenance.samples == "given"
+    if before and before.real and not is_real:
+        return provenance, [before.sentence(budget), INHERITED]
+    samples, name = model.sample_set if has_data else model.judging, before.measure if before else None
+    job = MeasureError(
+        compiled=compiled,
+        model=model,
+        samples=samples,
+        environment=provenance.environment,
+        measure=name and f"{compiled.folder.parent / ERROR_FILE}:{name}",
+    )
+    found = Accuracy(
+        error=result_of(executor.run(job), "Measuring the error"),
+        samples=len(samples),
+        real=is_real,
+        held_out=len(samples) < len(model.sample_set),
+        simulated=False,
+        measure=name,
+    )
+    return provenance.model_copy(update={"accuracy": found}), [found.sentence(budget)]
 
 
 def checked(executor: Executor, job: CheckModel) -> Verification:

@@ -22,11 +22,11 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.registry.signature import add_signature_and_example
 from tvmflow.runtime import Manifest, cuda_toolkit, guard
 from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE, UNVERIFIED, VERIFIED
-from tvmflow.runtime.needs import Needs
 
 FLAVOR = "tvm"
 SOURCE, RECORDS, CODE = "source", "records", "code"
 SAMPLES_FILE = f"{SOURCE}/samples.npz"
+SAMPLE_SET, ERROR_FILE = f"{SOURCE}/samples", f"{SOURCE}/error.py"
 OUTPUTS_FILE = f"{SOURCE}/outputs.npz"
 """What the samples should give, for a model that has no source."""
 
@@ -109,7 +109,7 @@ def manifest_of(provenance: Provenance) -> Manifest:
 
 def needs(provenance: Provenance) -> dict[str, Any]:
     """Return what a machine must offer, as plain data."""
-    found = Needs.of(dict(provenance.environment))
+    found = Compiled(Path(), provenance.library).needs(provenance.environment)
     return dataclasses.asdict(found) | {"cpu_features": list(found.cpu_features)}
 
 

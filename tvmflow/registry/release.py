@@ -31,10 +31,12 @@ from tvmflow.tracking.store import reaching_store
 def release(
     journal: Journal, executor: Executor | None, folder: RunFolder, model: ModelFiles, settings: Settings
 ) -> Registration | None:
-    """Return None when there is no model, or it failed its check. Repeating this adds nothing."""
+    """Return None when there is no model, or it failed its check or budget. Repeating adds nothing."""
     state = journal.state
     provenance = _provenance(state, model, settings)
-    if state.start is None or provenance is None or provenance.failed:
+    if state.is_choosing_precision:
+        return None
+    if state.start is None or provenance is None or provenance.failed or provenance.is_over_budget:
         return None
     if state.registration:
         return state.registration
@@ -58,7 +60,7 @@ def release(
             runs_library=settings.measure == "local",
             flop=state.flop,
         )
-        package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model))
+        package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model, settings))
         client = stack.enter_context(reaching_store())
         model_id = upload.log(client, package, state.start.run_id, key, "model", step=state.trials)
         if settings.registers:
@@ -99,6 +101,7 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
         library=state.library,
         verification=state.verification,
         timing=state.timing,
+        accuracy=state.precision.accuracy,
         source=PYTHON_FILE if model.function else model.source.name,
         function=model.function,
         settings={name: str(getattr(settings, name)) for name in ("space", "layout", "precision", "seed")},
@@ -107,7 +110,7 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
     )
 
 
-def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles) -> dict[str, Path]:
+def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles, settings: Settings) -> dict[str, Path]:
     """Return what compiling again needs. The repaired model is left out, since the source gives it."""
     if model.function:
         sources = {PYTHON_FILE: model.source, model.prepared.name: model.prepared}
@@ -121,6 +124,10 @@ def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles) -> dict[s
     files = {f"{flavor.SOURCE}/{name}": path for name, path in sources.items() if path.exists()}
     if samples := model.shareable.samples:
         files[flavor.SAMPLES_FILE] = samples
+    if state.precision.accuracy and settings.data and not model.private:
+        files |= {f"{flavor.SAMPLE_SET}/{path.name}": path for path in model.sample_set}
+    if state.precision.accuracy and settings.error:
+        files[flavor.ERROR_FILE] = Path(settings.error.rpartition(":")[0])
     reusable = folder.compiled / Path(reuse.ARTIFACT).name
     reusable.write_text(reuse.Reusable.of(state).model_dump_json(), encoding="utf-8")
     records = (reusable, folder.records / WORKLOAD_FILE, folder.records / RECORD_FILE)

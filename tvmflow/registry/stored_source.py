@@ -32,7 +32,12 @@ def source_options(provenance: Provenance, folder: Path, temporary: Path, data: 
         )
     elif provenance.samples != "generated" and (folder / flavor.SAMPLES_FILE).exists():
         # Those of the first release may be a user's records, and aren't copied into another version.
-        options |= {"data": str(folder / flavor.SAMPLES_FILE), "store_data": provenance.samples == "given"}
+        stored = flavor.SAMPLE_SET if (folder / flavor.SAMPLE_SET).is_dir() else flavor.SAMPLES_FILE
+        options |= {"data": str(folder / stored), "store_data": provenance.samples == "given"}
+    if provenance.accuracy and provenance.accuracy.measure:
+        options["error"] = f"{folder / flavor.ERROR_FILE}:{provenance.accuracy.measure}"
+    if (budget := provenance.build_plan.max_error) is not None:
+        options["max_error"] = budget
     if provenance.function:
         path = _returned_module(provenance, path, temporary)
     elif provenance.samples is None and models.is_repaired_copy(path, provenance.model.sha256):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Any
 
 from tvmflow.domain.model import SEEDED_NOTICE
 from tvmflow.domain.outcome import REFERENCE_NAMES
@@ -16,6 +17,7 @@ FORMAT = "tvmflow.format"
 LIBRARY = "tvmflow.library"
 """Equal for versions whose compiled code and weights are the same bytes."""
 PRECISION = "tvmflow.precision"
+ERROR, MAX_ERROR = "tvmflow.error", "tvmflow.max_error"
 WEIGHTS = "tvmflow.weights"
 TARGET = "tvmflow.target_name"
 NEEDS = "tvmflow.needs"
@@ -38,11 +40,14 @@ CLAIM = "tvmflow.deciding_aliases"
 
 def build_tags(provenance: Provenance) -> dict[str, str]:
     """Return the tags that never change."""
-    tags = {
+    budget = provenance.build_plan.max_error
+    tags: dict[str, Any] = {
         IDENTITY: provenance.identity,
         LIBRARY: library_digest(provenance),
         FORMAT: str(provenance.library.format_version),
         PRECISION: provenance.precision,
+        ERROR: provenance.accuracy and f"{provenance.accuracy.error:.4g}",
+        MAX_ERROR: provenance.accuracy and budget is not None and f"{budget:g}",
         WEIGHTS: provenance.model.weights,
         TARGET: provenance.environment.target_name,
         NEEDS: json.dumps(flavor.needs(provenance)),
@@ -81,6 +86,10 @@ def describe(provenance: Provenance) -> str:
         f"{markdown(provenance.model.name)}, compiled for {markdown(environment.target_name)} "
         f"({environment.architecture}, {environment.system}) with TVM {environment.tvm_version}."
     )
+    if provenance.accuracy:
+        kinds = " and ".join(sorted(set((provenance.build_plan.lowered or {}).values()) or {"float16"}))
+        lost = markdown(provenance.accuracy.sentence(provenance.build_plan.max_error))
+        paragraphs.append(f"**It computes in lower precision,** {kinds}. {lost}")
     return "\n\n".join([*paragraphs, _evidence(provenance)])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from tvmflow.domain.precision import percent
 from tvmflow.report import charts, text
 from tvmflow.report.charts import Chart
 from tvmflow.report.comparison import ComparedRun, ComparedTask, Comparison, RunDigest
@@ -28,6 +29,8 @@ def runs_table(comparison: Comparison) -> TextTable:
         "Reference": lambda run: text.milliseconds(run.summary.reference_latency_ms),
         "Speed-up": lambda run: text.ratio(run.summary.speedup),
         "Sum of kernels": lambda run: text.milliseconds(run.estimated_latency_ms),
+        "Precision": lambda run: run.summary.precision,
+        "Error": lambda run: text.MISSING if run.summary.error is None else percent(run.summary.error),
         "Verified": lambda run: "yes" if run.summary.verified else "no",
         "Tasks": lambda run: f"{run.summary.tasks.total:,}",
         "Trials": lambda run: f"{run.summary.trials.total:,}",

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from tvmflow.domain.candidate import Origin
 from tvmflow.journal import events
 from tvmflow.journal.state import RunState
 
@@ -32,6 +33,8 @@ class History:
         self.state = RunState()
         self.entries = 0
         """The number of the last entry."""
+        self.has_begun = False
+        """The curves start from the model that search starts from. Until then they mean nothing."""
         self.estimated_ms: list[Point] = []
         """The sum of all kernels' times, from when every task has one. It moves only by paired ratios."""
         self.task_gflops: dict[str, list[Point]] = defaultdict(list)
@@ -49,10 +52,32 @@ class History:
     def apply(self, entry: events.Entry) -> None:
         state, event = self.state, entry.event
         stage, seconds = state.stage, state.seconds
+        is_search = isinstance(event, events.Trial) and event.candidate.origin is Origin.SEARCH
+        if is_search and not state.is_choosing_precision:
+            self._begin(entry)
         state.apply(entry)
         self.entries = entry.number
         if stage:
             self.stage_seconds[stage] += state.seconds - seconds
+        self._follow(entry, stage)
+        if (
+            state.stage in ("search", "register") or state.timing or state.end
+        ) and not state.is_choosing_precision:
+            self._begin(entry)
+
+    def _begin(self, entry: events.Entry) -> None:
+        """What came before, such as a slow task's retry or the choice of a layout, is no gain of search."""
+        if self.has_begun:
+            return
+        self.has_begun = True
+        self.task_gflops = defaultdict(
+            list, {key: self.task_gflops[key] for key in self._task_seconds if self.task_gflops[key]}
+        )
+        for curve in (self.estimated_ms, *self.task_gflops.values()):
+            curve[:] = [replace(point, entry=entry.number) for point in curve[-1:]]
+
+    def _follow(self, entry: events.Entry, stage: str | None) -> None:
+        state, event = self.state, entry.event
         if state.recipe and state.graph and state.graph.lowering != state.compiled_lowering:
             return  # Another lowering's times were paired with nothing, until its model has won.
         if isinstance(
@@ -80,5 +105,8 @@ class History:
                 self._extend(self.task_gflops[key], gflops, smallest, entry)
 
     def _extend(self, curve: list[Point], value: float, smallest_change: float, entry: events.Entry) -> None:
-        if not curve or abs(value - curve[-1].value) >= smallest_change * curve[-1].value:
+        if (
+            not (curve and self.has_begun)
+            or abs(value - curve[-1].value) >= smallest_change * curve[-1].value
+        ):
             curve.append(Point(value, self.state.trials, self.state.seconds, entry.number, entry.time))

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from tvmflow.domain.precision import percent
 from tvmflow.report import text
 
 
@@ -25,7 +26,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=text.number, ms=text.milliseconds, percent=text.percent, setting=text.setting, code=_with_code
+        number=text.number,
+        ms=text.milliseconds,
+        percent=text.percent,
+        setting=text.setting,
+        code=_with_code,
+        error=percent,
     )
     return environment
 

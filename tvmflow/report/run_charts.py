@@ -8,6 +8,7 @@ from tvmflow.journal.state import RunState
 from tvmflow.report import charts, tables, text, verdict
 from tvmflow.report.charts import Chart, Trace, axis, figure
 from tvmflow.report.history import History
+from tvmflow.report.precision import mixes_chart
 from tvmflow.report.tables import TaskRow
 
 SHOWN_TASKS = 15
@@ -26,6 +27,7 @@ def run_charts(history: History, rows: list[TaskRow]) -> list[Chart]:
     found = [
         _latency(history, "trials", "Latency against trials", "Trials") if state.trials else None,
         _latency(history, "elapsed", "Latency against time", "Seconds since the start"),
+        mixes_chart(state),
         _time_by_task(rows),
         _roofline(state, rows),
         _trial_outcomes(state),

@@ -67,6 +67,7 @@ def _task_details(task: TaskState, row: tables.TaskRow) -> dict[str, Any]:
         "Operators": row.operators,
         "ONNX nodes": row.nodes,
         "Variant": row.variant,
+        "Precision": row.precision != "model" and row.precision,
         "First schedule": first,
         "Best schedule": best,
         "Timing noise": row.noise and text.percent(row.noise),

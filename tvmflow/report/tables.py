@@ -73,6 +73,8 @@ class TaskRow:
     nodes: str
     schedule: str | None
     """A short digest of the schedules that it kept. It is equal in runs where they are."""
+    precision: str
+    """What its products read: `model`, `float16`, `bfloat16` or `int8`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +186,11 @@ def script_name(failure: FailureRow) -> str:
 
 def retry_settings(retry: AttemptStarted) -> dict[str, Any]:
     plans = (value for _, value in retry if isinstance(value, Frozen))
-    return {name: value for plan in plans for name, value in plan.model_dump(mode="json").items()}
+    return {
+        name: value
+        for plan in plans
+        for name, value in plan.model_dump(mode="json", exclude={"ranges"}).items()
+    }
 
 
 def _task_row(task: TaskState, state: RunState, model_seconds: float | None) -> TaskRow:
@@ -215,6 +221,7 @@ def _task_row(task: TaskState, state: RunState, model_seconds: float | None) -> 
         operators=", ".join(task.task.operators),
         nodes=", ".join(task.task.nodes),
         schedule=schedule_digest(task),
+        precision=state.precision_of(task.task.key),
     )
 
 

@@ -1,11 +1,12 @@
 """A run's result in plain sentences, shared by its page in MLflow and its report."""
 
 from tvmflow.domain.outcome import REFERENCE_NAMES
+from tvmflow.domain.precision import percent
 from tvmflow.domain.speedup import NO_SPEEDUP
 from tvmflow.errors import INTERRUPTED
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
-from tvmflow.report import text
+from tvmflow.report import precision, text
 
 
 def ending(state: RunState) -> str:
@@ -32,14 +33,16 @@ def headline(state: RunState) -> str:
         speed = "Not timed"
     if state.verification is None or state.verification.passed != state.verification.verifies:
         return f"{speed}. Not verified."
+    if state.verification.passed and summary.error is not None:
+        return f"{speed}. Verified in lower precision, with an error of {percent(summary.error)}."
     if state.verification.passed:
         return f"{speed}. Verified against {reference_name(state)}."
     return f"{speed}. Its outputs differ from those of {reference_name(state)}."
 
 
 def timing_notes(state: RunState) -> list[str]:
-    """Say what search added, and explain a speed-up that the two latencies don't give."""
-    notes, timing = list(filter(None, [search_gain(state)])), state.timing
+    """Say what lower precision and search did, and explain a speed-up that the two latencies don't give."""
+    notes, timing = list(filter(None, [precision.story(state), search_gain(state)])), state.timing
     if timing and timing.speedup and timing.reference_seconds:
         plain = timing.reference_seconds / timing.seconds
         if f"{plain:.2f}" != f"{timing.speedup:.2f}":

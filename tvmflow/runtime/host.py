@@ -1,6 +1,7 @@
 """What this machine offers, found without running any generated code."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import math
@@ -17,6 +18,9 @@ CPUINFO = "/proc/cpuinfo"
 PROCESS = Path("/proc/self")
 QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 """Where cgroup v2 and v1 keep a group's CPU time and the period that it is for."""
+
+ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA = 158, 0x1023, 18
+"""Linux's numbers on x86-64."""
 
 ARCHITECTURE_NAMES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
@@ -40,6 +44,15 @@ def missing_features(needed: tuple[str, ...]) -> list[str]:
     if any(flag in flags and detected.get(flag.replace("_", "").upper()) is False for flag in known.values()):
         flags = frozenset()
     return cpu_features.lacking(needed, architecture(), flags, _llvm_features)
+
+
+def ask_for_tiles() -> bool:
+    """Ask for the registers of Intel's matrix unit, for all of this process's threads."""
+    if (architecture(), system()) != ("x86_64", "linux"):
+        return False
+    return bool(
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA))) == 0
+    )
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from . import host
@@ -13,8 +13,12 @@ from .cuda_toolkit import use_pip_toolkit
 from .errors import NewerFormatError
 from .stored import known_fields
 
-NEEDS_VERSION = 1
-"""Raise it with each new kind of need, so that no release runs a model whose needs it can't judge."""
+NEEDS_VERSION = 2
+"""A model states the lowest version that has all its needs, so no release runs one that it can't judge."""
+TILES_DENIED = (
+    "Linux denies the tile registers of the matrix unit, AMX. That takes Linux 5.16 or later, and a virtual "
+    "machine or sandbox that allows it"
+)
 
 
 class Mismatch(NamedTuple):
@@ -29,7 +33,7 @@ class Mismatch(NamedTuple):
 class Needs:
     """A stored format. These are keys of the manifest, of the flavor, and of a version's `needs` tag."""
 
-    needs_version: int = NEEDS_VERSION
+    needs_version: int = 1
     target: str
     """The whole TVM target, as JSON."""
     target_name: str
@@ -40,6 +44,11 @@ class Needs:
     threads: int
     tvm_version: str
     ffi_version: str
+    tiles: bool = False
+    """Since version 2: the system must grant the process the registers of Intel's matrix unit."""
+
+    def with_tiles(self) -> "Needs":
+        return replace(self, tiles=True, needs_version=2)
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Needs":
@@ -73,6 +82,8 @@ class Needs:
                 f"{machine.tvm_version} is installed (pip install apache-tvm=={self.tvm_version} "
                 f"apache-tvm-ffi=={self.ffi_version} would load it as it is)",
             )
+        if self.tiles and not machine.grants_tiles():
+            return Mismatch("its kernels multiply in tiles", TILES_DENIED)
         if self.kind == "llvm":
             return None
         if not machine.has_gpu(self.kind):
@@ -94,6 +105,10 @@ class Machine(ABC):
 
     @abstractmethod
     def missing_features(self, needed: tuple[str, ...]) -> list[str]: ...
+
+    def grants_tiles(self) -> bool:
+        """Another machine can't be asked. There each kernel asks for itself, and raises if it is refused."""
+        return True
 
     @abstractmethod
     def has_gpu(self, kind: str) -> bool: ...
@@ -124,6 +139,9 @@ class ThisMachine(ReachableMachine):
 
     def missing_features(self, needed: tuple[str, ...]) -> list[str]:
         return host.missing_features(needed)
+
+    def grants_tiles(self) -> bool:
+        return host.ask_for_tiles()
 
     def gpu(self, kind: str) -> Any:
         use_pip_toolkit()

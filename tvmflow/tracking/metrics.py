@@ -13,7 +13,7 @@ from tvmflow.report.tables import model_gflops
 from tvmflow.report.text import safe_name
 
 ESTIMATE = "estimated_latency_ms"
-RESULTS = ("latency_ms", "reference_latency_ms", "speedup", "search_speedup", "gflops", ESTIMATE)
+RESULTS = ("latency_ms", "reference_latency_ms", "speedup", "search_speedup", "error", "gflops", ESTIMATE)
 
 
 def new_metrics(history: History, after_entry: int, stored: Mapping[str, float]) -> list[Metric]:
@@ -21,10 +21,11 @@ def new_metrics(history: History, after_entry: int, stored: Mapping[str, float])
     state = history.state
     curves = {_task_key(task): curve for task, curve in history.task_gflops.items()}
     curves[ESTIMATE] = history.estimated_ms
+    curves = curves if history.has_begun else {}
     metrics = [metric for key, curve in curves.items() for metric in _curve_metrics(key, curve, after_entry)]
     latest = {**stored, **{metric.key: metric.value for metric in metrics}}
     last_stamps = {metric.key: metric.timestamp for metric in metrics}
-    current = current_values(state)
+    current = current_values(state, history.has_begun)
     if state.end:
         # A metric can't be deleted, so a result that no longer holds is ended with NaN.
         current |= {key: math.nan for key in RESULTS if key in latest and key not in current}
@@ -35,23 +36,25 @@ def new_metrics(history: History, after_entry: int, stored: Mapping[str, float])
     return metrics
 
 
-def current_values(state: RunState) -> dict[str, float]:
+def current_values(state: RunState, with_curves: bool = True) -> dict[str, float]:
     summary = summarise(state)
     values: dict[str, float | None] = {
         "latency_ms": summary.latency_ms,
         "reference_latency_ms": summary.reference_latency_ms,
         "speedup": summary.speedup,
         "search_speedup": summary.search_speedup,
+        "error": summary.error,
         "gflops": model_gflops(state),
-        ESTIMATE: milliseconds(state.estimated_seconds),
     }
+    if with_curves:
+        values[ESTIMATE] = milliseconds(state.estimated_seconds)
+        values |= {_task_key(key): task.gflops for key, task in state.tasks.items()}
     if state.end:
         values |= {"seconds": summary.seconds, "search_seconds": summary.search_seconds}
     if state.tasks or state.end:
         values |= {f"tasks/{status}": amount for status, amount in summary.tasks}
         values |= {f"trials/{outcome}": amount for outcome, amount in summary.trials}
     values |= Counter(f"failures/{failure.kind}" for failure in summary.failures)
-    values |= {_task_key(key): task.gflops for key, task in state.tasks.items()}
     return {key: value for key, value in values.items() if value is not None}
 
 

@@ -71,7 +71,8 @@ def _headroom(task: TaskState, roofline: Roofline | None, since_win: int) -> flo
     if len(task.task.variants) > 1:
         return max(headroom, _OTHER_ALGORITHM_HEADROOM)
     # The peak may have been read low, so one timing alone doesn't end a task's search.
-    if since_win >= STALLED_NEAR_PEAK and _fastest_gflops(task, since_win) >= NEAR_PEAK * roofline.gflops:
+    near_peak = NEAR_PEAK * roofline.peak_of(task.task)
+    if since_win >= STALLED_NEAR_PEAK and _fastest_gflops(task, since_win) >= near_peak:
         return 0.0
     # A kernel whose data stays in cache beats the memory's bandwidth, and may still be improved.
     return max(headroom, _LEAST_HEADROOM)

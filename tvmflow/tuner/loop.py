@@ -19,11 +19,13 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.records import best_records
-from tvmflow.resolver import graph_ladder, scripts
+from tvmflow.resolver import accuracy, graph_ladder, scripts
 from tvmflow.tuner.context import StageFailed, TuningContext
 from tvmflow.tuner.first_schedules import FirstSchedules
+from tvmflow.tuner.instructions import time_other_instructions
 from tvmflow.tuner.layout import other_layout
 from tvmflow.tuner.model_builder import ModelBuilder
+from tvmflow.tuner.precision import PrecisionChoice
 from tvmflow.tuner.preparation import follow_build_plan
 from tvmflow.tuner.retries import TunerRetries
 from tvmflow.tuner.roofline import measure_roofline
@@ -71,6 +73,9 @@ class _Loop:
         self._scheduler = TaskScheduler(context, trial_runner, retries, Strategies(context, retries))
         self._trial_runner, self._retries = trial_runner, retries
         self._builder = ModelBuilder(context, retries)
+        self._precision = PrecisionChoice(
+            context, self._builder, self._prepare, self._make_first_schedules, self._make_first_model
+        )
 
     def finish(self) -> None:
         context = self._context
@@ -89,8 +94,7 @@ class _Loop:
 
     def _try_stages(self) -> Failure | None:
         try:
-            self._prepare()
-            self._make_first_model()
+            self._precision.first_model()
             self._search()
             self._builder.time_and_profile()
         except StageFailed as failed:
@@ -139,12 +143,16 @@ class _Loop:
             )
         )
 
+    def _make_first_schedules(self) -> None:
+        self._first.make()
+        time_other_instructions(self._context, self._trial_runner)
+        retry_slow_tasks(self._context, self._trial_runner, self._retries)
+
     def _make_first_model(self) -> None:
         """A model that is wrong should be found out before the budget is spent."""
         context = self._context
         if self._builder.kept is None or context.state.compiled_lowering != context.graph.lowering:
-            self._first.make()
-            retry_slow_tasks(context, self._trial_runner, self._retries)
+            self._make_first_schedules()
             self._settle()
         if (
             context.settings.layout == "auto"
@@ -186,6 +194,10 @@ class _Loop:
     def _retry(self, failure: Failure) -> bool:
         context = self._context
         context.journal.append(events.AttemptFailed(task=WHOLE_MODEL, failure=self._with_script(failure)))
+        if failure.kind is FailureKind.ACCURACY:
+            if context.settings.resolve:
+                context.journal.append(accuracy.raise_precision(context.state))
+            return context.settings.resolve
         has_model = self._builder.kept is not None
         earlier = [attempt.retry for attempt in context.state.graph_attempts if attempt.retry]
         retry = graph_ladder.next_retry(
@@ -235,6 +247,7 @@ class _Loop:
             context.folder.scratch,
             self._builder.staging,
             self._builder.first,
+            self._precision.folder,
             context.scratch(),
             *map(context.scratch, plans),
         }:

@@ -56,7 +56,7 @@ class ModelBuilder:
             if context.state.compiled_lowering != context.graph.lowering:
                 context.journal.append(events.ModelRestored())
             return True
-        compiled = self._compile()
+        compiled = self.compile()
         if not context.measures:
             self._adopt(compiled, None)
             return True
@@ -72,7 +72,7 @@ class ModelBuilder:
         elif not checked.passed:
             # The import is right on the samples if only an awkward input failed.
             failure = diagnosis.of_mismatch(
-                checked, None if kept or checked.failed_on else self._divergence()
+                checked, None if kept or checked.failed_on or context.model.is_lowered else self._divergence()
             )
         elif kept:
             return self._judge(compiled, checked, kept)
@@ -89,7 +89,7 @@ class ModelBuilder:
             return
         if context.state.timing is None:
             context.enter("verify")
-            if timing := self._time(kept, None):
+            if timing := self.time(kept, None):
                 context.journal.append(events.ModelTimed(timing=timing))
         self._time_against_first(kept)
         if not context.state.profile:
@@ -103,7 +103,7 @@ class ModelBuilder:
                 context.journal.append(events.ModelProfiled(seconds=profile))
 
     def write_records(self) -> None:
-        with _writing(self.context.folder.records):
+        with writing(self.context.folder.records):
             records.write_database(self.context.state, self.context.folder.records)
 
     @property
@@ -119,11 +119,11 @@ class ModelBuilder:
     def _trail(self) -> Path:
         return self.staging / "trail.txt"
 
-    def _compile(self) -> Compiled:
+    def compile(self) -> Compiled:
         context, folder = self.context, self.staging / "compiled"
         context.enter("compile")
         shutil.rmtree(self.staging, ignore_errors=True)
-        with _writing(folder):
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._trail.write_bytes(b"")  # An old one may have been impossible to delete.
         job = Compile(
@@ -210,7 +210,7 @@ class ModelBuilder:
         """Time the two side by side. Return False if some tasks' wins were rejected, and others remain."""
         context, state = self.context, self.context.state
         is_relowered, changed = state.compiled_lowering != context.graph.lowering, state.changed_tasks
-        timing = self._time(compiled, kept, by_task=True)
+        timing = self.time(compiled, kept, by_task=True)
         if timing is None or (speedup := timing.paired) is None:
             context.notice("A new model couldn't be timed against the kept one, so it didn't replace it.")
             context.journal.append(events.ModelRestored())
@@ -245,11 +245,11 @@ class ModelBuilder:
         """One timing is surer than the product of several. After a resume the first model may be gone."""
         gain = self.context.state.search_gain
         if gain and gain.steps > 1 and not guard.damage(gain.first, self.first):
-            timing = self._time(kept, Compiled(self.first, gain.first))
+            timing = self.time(kept, Compiled(self.first, gain.first))
             if timing and timing.paired:
                 self.context.journal.append(events.SearchTimed(speedup=timing.paired))
 
-    def _time(self, compiled: Compiled, rival: Compiled | None, by_task: bool = False) -> Timing | None:
+    def time(self, compiled: Compiled, rival: Compiled | None, by_task: bool = False) -> Timing | None:
         context = self.context
         job = TimeModel(
             compiled=compiled,
@@ -279,7 +279,7 @@ class ModelBuilder:
     def _adopt(self, compiled: Compiled, verification: Verification | None) -> None:
         context, folder, library = self.context, self.context.folder, compiled.library
         self.write_records()
-        with _writing(folder.root):
+        with writing(folder.root):
             (self.staging / folder.module.name).replace(folder.module)
             if (gain := context.state.search_gain) and not gain.steps and context.state.comparison:
                 shutil.rmtree(self.first, ignore_errors=True)
@@ -298,7 +298,7 @@ class ModelBuilder:
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

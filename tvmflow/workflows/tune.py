@@ -6,6 +6,7 @@ from os import PathLike
 from tvmflow.config.merge import settings_from
 from tvmflow.config.model_address import has_scheme
 from tvmflow.config.settings import Settings
+from tvmflow.domain.precision import INHERITED
 from tvmflow.domain.provenance import Provenance
 from tvmflow.domain.summary import Summary
 from tvmflow.errors import MachineError
@@ -66,8 +67,12 @@ def run_tuning(
             with _begin_journal(
                 start_event(run_id, settings, model.info, model.plan, environment)
             ) as journal:
+                notices = [*model.notices, *warnings]
+                if origin and origin.accuracy and origin.accuracy.real and not settings.data:
+                    journal.append(events.ErrorMeasured(accuracy=origin.accuracy))
+                    notices.append(INHERITED)
                 session = Session(run_id, journal, executor, settings, environment, observer, pinned)
-                return session.run(model, [*model.notices, *warnings])
+                return session.run(model, notices)
 
 
 def _begin_journal(start: events.RunStarted) -> Journal:

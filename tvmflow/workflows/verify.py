@@ -21,7 +21,7 @@ from tvmflow.execution.temporary import temporary_folder
 from tvmflow.journal.summary import milliseconds
 from tvmflow.registry import flavor, model_versions, tags
 from tvmflow.registry.download import Stored, fetched, locate
-from tvmflow.registry.evidence import checked, with_evidence
+from tvmflow.registry.evidence import checked, with_accuracy, with_evidence
 from tvmflow.registry.paired_timing import time_against
 from tvmflow.registry.promotion import PromotionPolicy, withdraw_aliases
 from tvmflow.registry.stored_source import stored_model
@@ -47,6 +47,8 @@ class Verified(Frozen):
     notices: tuple[str, ...]
     checked_on: tuple[str, ...]
     needs_rebuild: bool
+    error: float | None = None
+    """What lower precision costs. None without it."""
 
 
 def verify(address: str, measure: str | None = None, data: str | None = None) -> Verified:
@@ -65,7 +67,10 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
             compiled = Compiled(folder / COMPILED, after.library)
             if after.failed and _passes_its_own_check(executor, compiled, model, after):
                 return _outcome(stored, after, [_ask_for_rebuild(stored, after)], needs_rebuild=True)
-            notes = _leave_verdict(stored, after, temporary)
+            after, notes = with_accuracy(executor, after, compiled, model, has_data="data" in options)
+            if after.is_over_budget:  # It computes what it should, so it keeps its state and its aliases.
+                return _outcome(stored, after, notes)
+            notes += _leave_verdict(stored, after, temporary)
             if stored.version or stored.model_id:
                 with reaching_store() as client:
                     _mark(client, stored, after)
@@ -150,7 +155,8 @@ def _outcome(
     assert verification is not None
     return Verified(
         model_uri=stored.uri,
-        verified=provenance.verified,
+        verified=provenance.verified and not provenance.is_over_budget,
+        error=provenance.accuracy.error if provenance.accuracy else None,
         weights=provenance.model.weights,
         reference=verification.reference,
         device=provenance.environment.device,

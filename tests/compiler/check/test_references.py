@@ -41,10 +41,12 @@ def test_each_output_gets_the_tolerance_of_its_own_path(tmp_path):
         assert {output.name for output in outputs if output.agrees} == agreeing
 
 
-def test_float16_precision_loosens_only_what_follows_a_product(tmp_path):
+def test_a_lowered_model_is_held_to_its_own_arithmetic_and_gets_no_wider_tolerance(tmp_path):
     model = parse("(float[8,8] x) => (float[8,8] y, float[8,8] z) { y = MatMul(x, w)  z = Neg(x) }", w=(8, 8))
-    outputs = check(model, tmp_path, off_by(0.01, model), precision="float16").outputs
-    assert [output.agrees for output in outputs] == [True, False]
+    lowered = load(model, tmp_path, precision="float16").prepared
+    for share, agrees in ((0, True), (0.01, False)):
+        outputs = check(model, tmp_path, off_by(share, lowered), precision="float16").outputs
+        assert [output.agrees for output in outputs] == [agrees, agrees]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import functools
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,23 @@ def check_outputs(job: CheckModel, call: Call, for_references: Apart | None = No
         if for_references is None and isinstance(job.model, ModelFiles):
             for_references = stack.enter_context(references_process())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        if (repairs := _check_repairs(job, for_references, folder)) and not repairs.verifies:
+            return repairs
         return _Check(job, call, for_references, folder).verification()
+
+
+def _check_repairs(job: CheckModel, for_references: Apart | None, folder: Path) -> Verification | None:
+    """A lowered build is held to its prepared model, so that one must have matched the source before."""
+    if not (isinstance(job.model, ModelFiles) and job.model.is_lowered):
+        return None
+    model = replace(job.model, prepared=job.model.unlowered, exact=None)
+    samples = samples_for(job.compiled.library.inputs, model.samples)
+    if (exact := references.of_prepared(model.prepared, job.environment.threads, samples)) is None:
+        return None
+    on_samples = replace(job, model=model, awkward=False)
+    return _Check(
+        on_samples, lambda inputs: exact.run(inputs.values()), for_references, folder
+    ).verification()
 
 
 @dataclass
@@ -176,6 +192,9 @@ class _Check:
             return None
         if isinstance(actual, runtime.CallError):
             return self._refusal(actual) if kind == "onnxruntime" and judge.exact(inputs) else None
+        # Rounding explains nearly all of a quantised model's differences, and is quicker to ask about.
+        if _agree(checks := self._quantised(self._compared(actual, expected), actual, expected, inputs)):
+            return checks
         stable = _ties_settled(
             actual, judge.stable(actual, expected, inputs, in_sums=True), judge.expected, inputs
         )

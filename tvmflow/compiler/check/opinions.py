@@ -43,7 +43,7 @@ def exact(subject: Subject, inputs: Outputs) -> Outputs:
 @functools.lru_cache(1)
 def _plain(subject: Subject) -> Reference:
     if subject.has_probe:
-        return _opened(subject, subject.model.source)
+        return _opened(subject, subject.model.arithmetic)
     return references.unscheduled(subject.model, subject.environment)
 
 
@@ -51,7 +51,7 @@ def _plain(subject: Subject) -> Reference:
 def _probed(subject: Subject) -> Reference:
     from tvmflow.compiler.check.probe import write_probe
 
-    write_probe(subject.model.source, subject.model.prepared, subject.folder / "probe.onnx")
+    write_probe(subject.model.arithmetic, subject.model.prepared, subject.folder / "probe.onnx")
     return _opened(subject, subject.folder / "probe.onnx")
 
 
@@ -59,10 +59,14 @@ def _probed(subject: Subject) -> Reference:
 def _exact(subject: Subject) -> Reference:
     from tvmflow.compiler.check.exact import exact_evaluator
 
-    return exact_evaluator(subject.model.source)
+    return _answering(subject, exact_evaluator(subject.model.arithmetic))
 
 
 def _opened(subject: Subject, path: Path) -> Reference:
     if subject.kind == "evaluator":
-        return references.evaluator(path)
-    return references.onnx_runtime(path, subject.environment.threads, optimise=False)
+        return _answering(subject, references.evaluator(path))
+    return _answering(subject, references.onnx_runtime(path, subject.environment.threads, optimise=False))
+
+
+def _answering(subject: Subject, run: Reference) -> Reference:
+    return references.as_results(subject.model.prepared, run) if subject.model.is_lowered else run

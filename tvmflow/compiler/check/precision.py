@@ -17,7 +17,9 @@ def precisions_of(model: ModelFiles | Given, library: Library) -> dict[str, str]
     """Return the coarsest 16-bit type on each output's path, for those that have one."""
     if isinstance(model, ModelFiles):
         return (
-            {} if model.function else half_types_on_paths(onnx.load(model.prepared, load_external_data=False))
+            {}
+            if model.function
+            else half_types_on_paths(onnx.load(model.unlowered, load_external_data=False))
         )
     # A script's graph isn't known. Only where all its floats come in 16 bits does every path start so.
     floats = [spec.dtype for spec in library.inputs if spec.dtype in TOLERANCES]

@@ -5,6 +5,7 @@ flips of the ones before it, until most outputs are a step or two off. ONNX Runt
 differ from its float ones in the same way, so no fixed tolerance fits.
 """
 
+import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,12 +19,15 @@ from onnx import helper
 from tvmflow.compiler.check import references
 from tvmflow.compiler.check.references import Outputs
 from tvmflow.compiler.measure.samples import Arrays
+from tvmflow.domain.model import ROUNDS_A_PRODUCT
+from tvmflow.runtime import host
 from tvmflow.runtime.agreement import Comparison, error_sizes, is_within_noise
 
 SHIFTS = (0.005, -0.005, 0.01, -0.01, 0.02, -0.02)
 """In steps. Each tips over those values that are this near the middle of two."""
 SHIFT_PER_STEP = 1e-3
 """A value's own error grows with it, which counts for 16-bit types."""
+HALF_STEPS = {onnx.TensorProto.FLOAT16: 2.0**-10, onnx.TensorProto.BFLOAT16: 2.0**-7}
 
 
 def excuse_rounding(
@@ -50,39 +54,58 @@ def growing_noise(prepared: Path, inputs: Arrays, outputs: list[int]) -> Iterato
 
 
 def _runs_with_shifted_rounding(prepared: Path, inputs: Arrays) -> Iterator[tuple[Outputs, Outputs]]:
-    """The repairs have made a Round of every kind of quantising. A model without one gives nothing."""
-    model = onnx.load(prepared)
-    if not any(node.op_type == "Round" for node in model.graph.node):
+    """A model that quantises nothing gives nothing."""
+    if (run := _shifting(prepared, prepared.stat().st_mtime_ns)) is None:
         return
+    try:
+        plain = run([*inputs.values(), np.zeros((), np.float32)])
+    except Exception:  # The plain verdict stands.
+        return
+    for shift in SHIFTS:
+        yield plain, run([*inputs.values(), np.array(shift, np.float32)])
+
+
+@functools.lru_cache(1)
+def _shifting(prepared: Path, _changed: int) -> references.Reference | None:
+    model = onnx.load(prepared)
+    if not any(map(_step_of, model.graph.node)):
+        return None
     _add_shift_input(model.graph)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "shifted.onnx")
-        onnx.save(model, path, save_as_external_data=True)
+        onnx.save(model, path := Path(folder, "shifted.onnx"), save_as_external_data=True)
         try:
-            run = references.onnx_runtime(path, threads=1, optimise=False)
-            plain = run([*inputs.values(), np.zeros((), np.float32)])
-        except Exception:  # ONNX Runtime lacks a kernel, so the plain verdict stands.
-            return
-        for shift in SHIFTS:
-            yield plain, run([*inputs.values(), np.array(shift, np.float32)])
+            return references.onnx_runtime(path, threads=host.most_threads(), optimise=False)
+        except Exception:  # ONNX Runtime lacks a kernel.
+            return None
+
+
+def _step_of(node: onnx.NodeProto) -> tuple[float | str, float] | None:
+    """Return the distance between the values that a node rounds to: a fixed part, and its input's share."""
+    if node.op_type == "Cast" and node.doc_string == ROUNDS_A_PRODUCT:
+        return 0.0, HALF_STEPS[node.attribute[0].i]
+    if node.op_type == "QuantizeLinear":
+        return node.input[1], SHIFT_PER_STEP
+    return (1.0, SHIFT_PER_STEP) if node.op_type == "Round" else None
 
 
 def _add_shift_input(graph: onnx.GraphProto) -> None:
-    """Make each Round(x) a Round(x + shift * (1 + SHIFT_PER_STEP * |x|))."""
-    nodes = [helper.make_node("Constant", [], ["#rate"], value_float=SHIFT_PER_STEP)]
+    """Move the input of each node that rounds by a share of its step."""
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, *operands: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(operator, operands, [f"#shifted{len(nodes)}"], **attributes))
+        return str(nodes[-1].output[0])
+
     for node in graph.node:
-        if node.op_type == "Round":
+        if step := _step_of(node):
             x = node.input[0]
-            rate, shift, size, share, extra, moved = (f"{node.output[0]}#{step}" for step in range(6))
-            nodes += [
-                helper.make_node("CastLike", ["#rate", x], [rate]),
-                helper.make_node("CastLike", ["#shift", x], [shift]),
-                helper.make_node("Abs", [x], [size]),
-                helper.make_node("Mul", [size, rate], [share]),
-                helper.make_node("Mul", [share, shift], [extra]),
-                helper.make_node("Sum", [x, shift, extra], [moved]),
-            ]
-            node.input[0] = moved
+            fixed, share = (
+                add("CastLike", part if isinstance(part, str) else add("Constant", value_float=part), x)
+                for part in step
+            )
+            size = add("Add", add("Mul", add("Abs", x), share), fixed)
+            moved = add("Add", x, add("Mul", size, add("CastLike", "#shift", x)))
+            node.input[0] = add("Where", add("IsInf", x), x, moved)
         nodes.append(node)
     rewritten = onnx.GraphProto(node=nodes)
     del graph.node[:]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tvmflow.compiler.measure.samples import Arrays
 from tvmflow.domain.environment import Environment
-from tvmflow.domain.model import ModelFiles
+from tvmflow.domain.model import GraphFacts, ModelFiles
 from tvmflow.domain.outcome import ReferenceKind
 from tvmflow.errors import InputError
 from tvmflow.runtime import CallError
@@ -90,6 +90,11 @@ def borrowed(model: Any, domain: str, operator_name: str) -> Any:
         given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
         kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
         inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
+        # That attribute only allows ONNX Runtime to round the inputs.
+        kept = [each for each in node.attribute if each.name != "accuracy_level"]
+        node = onnx.NodeProto(
+            op_type=node.op_type, domain=domain, input=node.input, output=node.output, attribute=kept
+        )
         graph = helper.make_graph(
             [node], "node", inputs, [onnx.ValueInfoProto(name=y) for y in node.output if y]
         )
@@ -168,6 +173,28 @@ def unscheduled(model: ModelFiles, environment: Environment) -> Reference:
     return run
 
 
+def as_results(prepared: Path, run: Reference) -> Reference:
+    """Make the run of a prepared model answer as its source does: with no flags, and cut to its lengths."""
+    import onnx
+
+    model = onnx.load(prepared, load_external_data=False)
+    names, errors = (
+        [value.name for value in model.graph.output],
+        GraphFacts.of(model.metadata_props).input_errors,
+    )
+    return lambda arrays: list(results_of(names, run(arrays), errors).values())
+
+
+def of_prepared(path: Path, threads: int, inputs: Arrays) -> Found | None:
+    if (found := of_source(path, threads, inputs)) is None:
+        return None
+    run = as_results(path, found.run)
+    try:
+        return Found(found.kind, run, run(inputs.values()))
+    except CallError as error:
+        raise unusable_samples(str(error)) from None
+
+
 def of_source(path: Path, threads: int, inputs: Arrays) -> Found | None:
     """Run an ONNX file with none of our repairs. None if nothing can; InputError for unusable inputs."""
     refusal = None
@@ -192,7 +219,8 @@ def of_source(path: Path, threads: int, inputs: Arrays) -> Found | None:
 
 
 def best(model: ModelFiles, environment: Environment, inputs: Arrays) -> Found:
-    if not model.function and (found := of_source(model.source, environment.threads, inputs)):
+    find = of_prepared if model.is_lowered else of_source
+    if not model.function and (found := find(model.arithmetic, environment.threads, inputs)):
         return found
     run = unscheduled(model, environment)
     try:

@@ -1,5 +1,6 @@
 """Generates the code of scheduled CPU kernels: TVM's passes, with some of ours before and after them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -7,26 +8,39 @@ from tvm import tirx
 from tvm.target import Target
 
 from tvmflow.compiler.codegen.alignment import without_assumed_alignment
+from tvmflow.compiler.codegen.matrix_unit import on_tiles
 from tvmflow.compiler.codegen.prefetch import with_prefetches
 from tvmflow.compiler.codegen.strides import with_dense_loads
 from tvmflow.compiler.codegen.thread_pool import with_even_loops
 from tvmflow.compiler.codegen.vectoriser import safe_target
+from tvmflow.compiler.codegen.words import marked, with_instruction
+from tvmflow.compiler.lowering.calls import kernels
+from tvmflow.compiler.narrow import instruction_of
 
 PIPELINE = "tvmflow"
 
 
 def build_for_cpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
-    functions = {name: with_prefetches(function) for name, function in module.functions.items()}
+    functions = {name: marked(with_prefetches(function)) for name, function in module.functions.items()}
     prepared = without_assumed_alignment(tvm.IRModule(functions, attrs=module.attrs))
-    return tirx.build(prepared, safe_target(module, target), PIPELINE)
+    # Named subexpressions would hide a matrix unit's strides. LLVM finds them by itself.
+    with tvm.transform.PassContext(config={"tirx.disable_cse_tir": uses_tiles(module)}):
+        return tirx.build(prepared, safe_target(module, target), PIPELINE)
+
+
+def uses_tiles(module: tvm.IRModule) -> bool:
+    return any(instruction_of(function).uses_tiles for function in kernels(module).values())
 
 
 def _pipeline() -> tuple[Any, ...]:
     lower, finish_host, finish_device = tirx.get_tir_pipeline("default")
-    ours = tirx.transform.prim_func_pass(
-        lambda function, *_: with_even_loops(with_dense_loads(function)), opt_level=0, name=PIPELINE
-    )
-    return lower, lambda: tvm.transform.Sequential([finish_host(), ours]), finish_device
+    before = _as_pass(lambda function: with_instruction(on_tiles(function)))
+    after = _as_pass(lambda function: with_even_loops(with_dense_loads(function)))
+    return lower, lambda: tvm.transform.Sequential([before, finish_host(), after]), finish_device
+
+
+def _as_pass(change: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> Any:
+    return tirx.transform.prim_func_pass(lambda function, *_: change(function), opt_level=0, name=PIPELINE)
 
 
 tirx.register_tir_pipeline(PIPELINE, _pipeline)

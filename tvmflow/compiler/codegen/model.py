@@ -9,7 +9,7 @@ import tvm
 from tvm import relax, te, tirx
 
 from tvmflow.compiler.codegen import linker, objects, thread_pool, weights
-from tvmflow.compiler.codegen.cpu import build_for_cpu
+from tvmflow.compiler.codegen.cpu import build_for_cpu, uses_tiles
 from tvmflow.compiler.codegen.vectoriser import wraps_around
 from tvmflow.compiler.frontend.sources import import_model
 from tvmflow.compiler.lowering.calls import called_kernels, fresh_results, kernels
@@ -81,6 +81,7 @@ def compile_model(job: Compile) -> Library:
         kernels_with_record=len(code.with_record),
         tasks=code.tasks,
         module_hash=imported.module_hash,
+        uses_tiles=uses_tiles(module),
         **weight_fields,
     )
 

@@ -10,11 +10,10 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from tvmflow.compiler.expressions import index, loads_in, nodes_in, substitute, variables_in
+from tvmflow.compiler.expressions import element_bytes, index, loads_in, nodes_in, substitute, variables_in
 from tvmflow.compiler.schedules.register_tile import PREFETCH
 
-LINE = 16
-"""The float32 values in a line of the cache."""
+LINE_BYTES = 64
 SECOND_CACHE = 2
 REDUCED = tirx.IterVar.CommReduce
 
@@ -52,7 +51,8 @@ def _fetching(panels: tirx.For, function: tirx.PrimFunc) -> tirx.For:
     for loop in steps:
         step = step * loop.extent + loop.loop_var
     share = math.ceil(int(size) / math.prod(int(loop.extent) for loop in steps))
-    fetches = [_fetch(weights, start + size + step * share + line) for line in range(0, share, LINE)]
+    lines = range(0, share, LINE_BYTES // element_bytes(weights))
+    fetches = [_fetch(weights, start + size + step * share + line) for line in lines]
 
     def visit(loop: tirx.For) -> tirx.For:
         if not loop.loop_var.same_as(steps[-1].loop_var):

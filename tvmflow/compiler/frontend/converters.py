@@ -6,6 +6,8 @@ from typing import Any
 from onnx import helper
 from tvm import relax
 
+from tvmflow.compiler.frontend import narrow_converters as narrow
+from tvmflow.compiler.lowering.calls import operator_name
 from tvmflow.compiler.lowering.constants import array_of
 from tvmflow.compiler.lowering.legalise.extremes import ordered, unordered
 from tvmflow.compiler.lowering.legalise.scalars import dtype_of, is_float
@@ -53,7 +55,11 @@ def _top_k(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
 
 
 def _cast(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
-    return relax.op.astype(inputs[0], helper.tensor_dtype_to_np_dtype(attributes["to"]).name)
+    x, dtype = inputs[0], helper.tensor_dtype_to_np_dtype(attributes["to"]).name
+    is_widening = (dtype_of(x), dtype) == ("bfloat16", "float32") and isinstance(x, relax.Call)
+    if is_widening and operator_name(x) == "relax.astype" and dtype_of(x.args[0]) == dtype and x.ty.ndim:
+        return narrow.rounded_to_bfloat16(x.args[0], attributes["span"])
+    return relax.op.astype(x, dtype)
 
 
 def _modulo(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
@@ -67,12 +73,17 @@ def _of_two(operator: Callable[..., relax.Expr]) -> Converter:
 CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "Clip": _clip,
+    "ConvInteger": narrow.integer_convolution,
+    "DequantizeLinear": narrow.dequantise,
     "Div": _of_two(relax.op.divide),
     "Gather": _gather,
     "LogSoftmax": lambda inputs, attributes: relax.op.nn.log_softmax(inputs[0], attributes.get("axis", -1)),
+    "MatMulInteger": narrow.integer_product,
+    "MatMulNBits": narrow.product_of_small_weights,
     "Max": _of_two(relax.op.maximum),
     "Min": _of_two(relax.op.minimum),
     "Mod": _modulo,
+    "QuantizeLinear": narrow.quantise,
     "ScatterND": _scatter_rows,
     "TopK": _top_k,
 }

@@ -85,10 +85,14 @@ class _NamingImporter(ONNXGraphImporter):  # type: ignore[misc]
         """Inputs are passed by position, and their names reach generated source code."""
         return str(self._name_supply.fresh_name("in_" + re.sub(r"\W", "_", name, flags=re.ASCII)))
 
+    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
+        others = {node.op_type for node in graph.node} - CONVERTERS.keys()
+        super()._check_for_unsupported_ops(onnx.GraphProto(node=[{"op_type": name} for name in others]))
+
     def _convert_operator(self, op_name: str, inputs: Any, attrs: dict[str, Any], opset: int) -> Any:
         span = tvm.ir.Span(tvm.ir.SourceName(source_node(attrs["tvm_custom"]["name"]) or op_name), 0, 0, 0, 0)
         if op_name in CONVERTERS:
-            result = self.bb.normalize(CONVERTERS[op_name](inputs, attrs))
+            result = self.bb.normalize(CONVERTERS[op_name](inputs, attrs | {"span": span}))
         else:
             result = super()._convert_operator(op_name, inputs, attrs, opset)
         if isinstance(result, relax.Call):

@@ -5,7 +5,7 @@ import math
 import tvm
 from tvm import relax, s_tir, tirx
 
-from tvmflow.compiler.expressions import nodes_in
+from tvmflow.compiler.expressions import element_bytes, nodes_in
 
 
 def is_static(func: tirx.PrimFunc) -> bool:
@@ -36,7 +36,7 @@ def steps_of(func: tirx.PrimFunc) -> int:
 
 
 def bytes_of(param: tirx.Var) -> int:
-    return math.prod(int(n) for n in param.shape) * ((int(tvm.DataType(str(param.dtype)).bits) + 7) // 8)
+    return math.prod(int(n) for n in param.shape) * element_bytes(param)
 
 
 def accesses(statement: tirx.Stmt, buffers: list[tirx.Var]) -> tuple[set[int], set[int]]:

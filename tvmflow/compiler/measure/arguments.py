@@ -1,6 +1,7 @@
 """Seeded arguments on which a kernel can be run alone."""
 
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
-from tvmflow.compiler.expressions import loads_in, nodes_in
+from tvmflow.compiler.expressions import calls_in, loads_in, nodes_in
 from tvmflow.compiler.lowering.tiled.outliers import TAPS
 from tvmflow.compiler.measure.samples import nudged
+from tvmflow.compiler.narrow import instruction_of
 from tvmflow.compiler.workload import decode
 from tvmflow.domain.task import Workload
 
 NUDGES = (1, -1, 2, -2)
 MOST_COLD_BYTES = 32 << 20
 MOST_COPIES = 32
+LONGEST_LOOP = 8
+"""Of a kernel that takes a loop's length from an argument."""
 
 
 def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
@@ -32,17 +36,29 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
         values: NDArray[Any]
         if dtype == "bool":
             values = generator.random(shape) < 0.5
-        elif "int" in dtype:
-            # Never zero unless they are indices, since they may be divisors.
-            values = generator.integers(0, limit, shape) if limit else generator.integers(1, 8, shape)
+        elif "int" in dtype and not (dtype == "uint16" and _has_bfloat16(function)):
+            values = generator.integers(0, limit, shape) if limit else _any_integers(generator, dtype, shape)
         else:
-            values = generator.random(shape, dtype=np.float32) * 2 - 1
+            values = np.asarray(generator.random(shape, dtype=np.float32) * 2 - 1, np.float32)
+            values = values.view(np.uint32) >> 16 if dtype == "uint16" else values
         arrays.append(np.asarray(values).astype(dtype, copy=False))
+    _shrink_factors_of_sums(function, arrays)
     _shrink_transformed_weights(function, arrays)
     if nudge:
         named = {str(number): array for number, array in enumerate(arrays)}
         return list(nudged(named, abs(nudge), nudge // abs(nudge)).values())
     return arrays
+
+
+def as_numbers(workload: Workload, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Give outputs that hold bfloat16 in their bits a type whose tolerance allows one step of rounding."""
+    if not any(y.dtype == np.uint16 for y in outputs) or not _has_bfloat16(decode(workload)["main"]):
+        return outputs
+    with np.errstate(over="ignore"):
+        return [
+            (y.astype(np.uint32) << 16).view(np.float32).astype(np.float16) if y.dtype == np.uint16 else y
+            for y in outputs
+        ]
 
 
 def argument_sets(
@@ -62,6 +78,40 @@ def argument_sets(
         [place(arrays[number]) if number in weights else tensor for number, tensor in enumerate(first)]
         for _ in range(copies - 1)
     ]
+
+
+def _any_integers(generator: np.random.Generator, dtype: str, shape: list[int]) -> NDArray[Any]:
+    """They come from the type's whole range. They may be divisors, so none is 0 or -1."""
+    limits = np.iinfo(dtype)
+    values = np.asarray(generator.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    if limits.min and limits.bits > 16:  # Every magnitude is as likely, or huge values would hide all others.
+        values = values >> generator.integers(0, limits.bits - 1, shape, dtype)
+    return np.where((values == 0) | (values == (limits.min and -1)), 1, values)
+
+
+def _has_bfloat16(function: tirx.PrimFunc) -> bool:
+    shifts = (getattr(shift.b, "value", None) for shift in nodes_in(function.body, tirx.LShift, tirx.RShift))
+    return 16 in shifts and any(call.op.name.endswith(".reinterpret") for call in calls_in(function.body))
+
+
+def _shrink_factors_of_sums(function: tirx.PrimFunc, arrays: list[NDArray[Any]]) -> None:
+    """With random factors, nearly all sums of bytes would be quantised to a limit, right or wrong."""
+    if instruction_of(function).total != "int32":
+        return
+    (core,) = (block for block in nodes_in(function.body, s_tir.SBlock) if block.name_hint == "core")
+    steps = math.prod(
+        int(axis.dom.extent) for axis in core.iter_vars if axis.iter_type == tirx.IterVar.CommReduce
+    )
+    products = (each for each in nodes_in(function.body, tirx.Mul) if isinstance(each.a, tirx.Cast))
+    factors = {
+        load.source
+        for product in products
+        if str(product.ty.dtype) == "float32" and core.body.buffer in {x.source for x in loads_in(product.a)}
+        for load in loads_in(product.b)[:1]
+    }
+    for parameter, array in zip(function.params, arrays, strict=True):
+        if parameter in factors and array.dtype == np.float32:
+            array *= 5e-3 / steps**0.5
 
 
 def _shrink_transformed_weights(function: tirx.PrimFunc, arrays: list[NDArray[Any]]) -> None:
@@ -106,4 +156,8 @@ def _index_limit(function: tirx.PrimFunc) -> int | None:
         for index, extent in zip(indices, buffer.shape, strict=True)
         if loads_in(index)
     ]
+    bounds = [loop.extent for loop in nodes_in(function.body, tirx.For)]
+    bounds += [loop.condition for loop in nodes_in(function.body, tirx.While)]
+    if any(_is_own(load.source, function) for load in loads_in(bounds)):
+        extents.append(LONGEST_LOOP)
     return min(*extents, 100) if extents else None

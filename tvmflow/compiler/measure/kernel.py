@@ -15,6 +15,7 @@ from tvmflow.compiler.measure.arguments import (
     MOST_COLD_BYTES,
     NUDGES,
     argument_sets,
+    as_numbers,
     sample_arguments,
     written_arguments,
 )
@@ -60,7 +61,7 @@ class _KernelData:
         arrays = sample_arguments(self.workload, nudge) if nudge else self.arrays
         tensors = [tvm.runtime.tensor(array, device) for array in arrays]
         entry(*tensors)
-        return [tensors[number].numpy() for number in self.written]
+        return as_numbers(self.workload, [tensors[number].numpy() for number in self.written])
 
     def timer(self, entry: Entry) -> Callable[[], float]:
         """Return a function that times one short burst of calls, and gives their median."""

@@ -65,4 +65,9 @@ def with_tasks(timing: Timing, job: TimeModel, model: Watched, rival: Watched) -
     }
     rounds = Rounds(bursts).play(seconds=seconds_for(2 * timing.seconds))
     shared = rounds.times.get(MODEL, {}).keys() & rounds.times.get(REFERENCE, {}).keys()
-    return timing.changed(tasks={task: rounds.speedup(MODEL, REFERENCE, task) for task in sorted(shared)})
+    return timing.changed(
+        tasks={task: rounds.speedup(MODEL, REFERENCE, task) for task in sorted(shared)},
+        task_seconds=tuple(
+            {task: rounds.seconds(side, task) for task in rounds.times.get(side, ())} for side in bursts
+        ),
+    )

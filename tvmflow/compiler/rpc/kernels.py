@@ -14,7 +14,7 @@ from tvm import s_tir
 from tvmflow.compiler.codegen import linker
 from tvmflow.compiler.measure import probe as probing
 from tvmflow.compiler.measure import roofline
-from tvmflow.compiler.measure.arguments import argument_sets, sample_arguments, written_arguments
+from tvmflow.compiler.measure.arguments import argument_sets, as_numbers, sample_arguments, written_arguments
 from tvmflow.compiler.measure.kernel import mismatch_in, time_candidate
 from tvmflow.compiler.rpc.device import Device
 from tvmflow.compiler.target.describe import host_target
@@ -31,7 +31,9 @@ def measure_kernel(job: Measure, device: Device) -> Measured:
     expected = functools.partial(_expected, job, device, written)
     kernel, sets = device.load(job.kernel.library), _send(job.kernel.workload, arrays, job, device)
     kernel["main"](*sets[0])
-    if mismatch := mismatch_in([sets[0][number].numpy() for number in written], expected):
+    numbers = functools.partial(as_numbers, job.kernel.workload)
+    actual = numbers([sets[0][number].numpy() for number in written])
+    if mismatch := mismatch_in(actual, lambda nudge: numbers(expected(nudge))):
         return Measured(seconds=None, mismatch=mismatch)
 
     candidate = device.timer(kernel, sets)

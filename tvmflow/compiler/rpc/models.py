@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import tvm
 
+from tvmflow.compiler.accuracy.error import Scorer
 from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.compiler.check.references import Outputs
 from tvmflow.compiler.measure.model_timing import MODEL, REFERENCE, timing_of, with_tasks
@@ -14,6 +15,7 @@ from tvmflow.compiler.measure.samples import Arrays, samples_for
 from tvmflow.compiler.rpc.device import Device
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Timing, Verification
+from tvmflow.domain.precision_jobs import MeasureError
 from tvmflow.runtime.arguments import split_into_runs
 from tvmflow.runtime.interpreter import Interpreter
 from tvmflow.runtime.program import Entry
@@ -86,6 +88,10 @@ def _outputs(machine: tvm.runtime.Module, name: str, *position: int) -> Iterator
 
 def check_model(job: CheckModel, device: Device) -> Verification:
     return check_outputs(job, _Model(job.compiled, device))
+
+
+def measure_error(job: MeasureError, device: Device) -> float:
+    return Scorer(job).error(_Model(job.compiled, device))
 
 
 def time_model(job: TimeModel, device: Device) -> Timing:

@@ -23,6 +23,7 @@ HANDLERS: dict[str, Callable[[Any, Device], object]] = {
     "MeasureRoofline": kernels.measure_roofline,
     "Measure": kernels.measure_kernel,
     "CheckModel": models.check_model,
+    "MeasureError": models.measure_error,
     "TimeModel": models.time_model,
     "ProfileModel": models.profile_model,
 }

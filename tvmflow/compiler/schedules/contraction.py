@@ -9,21 +9,24 @@ for block in parallel(strips x column groups):
 
 import contextlib
 import math
+from dataclasses import replace
 
 import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV
 
-from tvmflow.compiler.expressions import loads_in, substitute, variables_in
+from tvmflow.compiler.expressions import element_bytes, loads_in, substitute, variables_in
+from tvmflow.compiler.narrow import instruction_of
 from tvmflow.compiler.schedules.register_tile import (
     TILE_SCOPE,
     packed_weights,
     prefetch_weights,
     sum_in_registers,
+    sum_in_tiles,
 )
 from tvmflow.compiler.schedules.stages import Stage, balance, divisors, extent, largest_divisor, spread
 from tvmflow.compiler.schedules.template import Knobs, ScheduleTemplate
-from tvmflow.compiler.schedules.tiles import Tile, rank_tiles, tiles_in_one_row
+from tvmflow.compiler.schedules.tiles import Tile, matrix_tiles, rank_tiles, tiles_in_one_row
 from tvmflow.compiler.schedules.turning import vectorise_copy
 from tvmflow.domain.task import Decisions
 
@@ -62,7 +65,7 @@ class Contraction(ScheduleTemplate):
     def __post_init__(self) -> None:
         self.core = core = next(stage for stage in self.stages if stage.reduce_axes)
         *self.outer, self.rows, self.columns = self.stages[-1].shape
-        self.lanes = self._lanes()
+        self.lanes, self.instruction = self._lanes(), instruction_of(self.schedule.mod["main"])
         # Strips run across whole rows where there are enough of those, and else along the rows.
         has_lines = math.prod(self.outer) >= 2 * self.threads
         self.strip_axis = max(a for a, n in enumerate(self.outer) if n > 1) if has_lines else len(self.outer)
@@ -76,7 +79,9 @@ class Contraction(ScheduleTemplate):
         strip = core.axes[self.strip_axis]
         real_rows = self.rows / core.shape[-2]
         sizes = [
-            4 * math.prod(map(int, load.source.shape)) * (real_rows if core.axes[-2] in used else 1)
+            element_bytes(load.source)
+            * math.prod(map(int, load.source.shape))
+            * (real_rows if core.axes[-2] in used else 1)
             for load, used in zip(operands, uses, strict=True)
         ]
         self.streamed_bytes = sum(size for size, used in zip(sizes, uses, strict=True) if strip in used)
@@ -93,11 +98,14 @@ class Contraction(ScheduleTemplate):
         vectors = self.columns // self.lanes
         by_columns = self._weights_dominate() and vectors >= self.threads
         spare, sharing = self.core.shape[-2] - self.rows, self.threads if by_columns else 1
-        if self.is_plain_sum:
-            tiles = tiles_in_one_row(vectors, self.unit, sharing)
+        unit = replace(self.unit, registers=self.unit.registers - self.instruction.scratch_registers)
+        if self.instruction.uses_tiles:
+            tiles = matrix_tiles(self.rows, vectors, self.instruction.rows)
+        elif self.is_plain_sum:
+            tiles = tiles_in_one_row(vectors, unit, sharing)
         else:
             tiles = rank_tiles(
-                self.rows, spare, vectors, self.unit, shares_loads=self.shares_loads, column_threads=sharing
+                self.rows, spare, vectors, unit, shares_loads=self.shares_loads, column_threads=sharing
             )
         orders = ("columns", "rows") if self.weight_bytes > self.unit.cached_bytes else ("rows", "columns")
         knobs: Knobs = {
@@ -107,6 +115,9 @@ class Contraction(ScheduleTemplate):
             "input": self._input_places(),
             "unroll": self._unrollings(),
         }
+        if self.instruction.uses_tiles:
+            # A tile register loads rows that lie equally far apart, as they do in a copy.
+            return knobs | {"input": ("strip", "whole"), "unroll": (1,)}
         if self.shares_loads and vectors > 1 and self.core.reduce_shape[-1] >= DEEP:
             knobs["depth"] = (0, DEEP // 4, DEEP // 2)
         if (
@@ -167,7 +178,8 @@ class Contraction(ScheduleTemplate):
         if not self.inputs:
             return ("strip",)
         if all(stage.is_copy for stage in self.inputs):
-            is_straight = all(stage.steps_evenly() for stage in self.inputs)
+            has_words = self.instruction.steps > 1
+            is_straight = all(s.reads_vectors() if has_words else s.steps_evenly() for s in self.inputs)
             return ("inline", "strip") if is_straight else ("strip", "inline")
         if self.is_plain_sum and all(stage.is_cheap for stage in self.inputs):
             return ("inline", "strip")
@@ -279,6 +291,8 @@ class Contraction(ScheduleTemplate):
         loops = schedule.get_loops(core.handle)[-len(core.axes) - len(core.reduce_axes) :]
         *outer, rows, columns = loops[: len(core.axes)]
         *taps, steps = loops[len(core.axes) :]
+        if self.instruction.uses_tiles:
+            return sum_in_tiles(schedule, rows, columns, [*taps, steps], self.lanes)
         if not depth:
             return sum_in_registers(schedule, rows, columns, [*taps, steps], self.lanes, unroll)
         row_tiles, rows = schedule.split(rows, [None, tile.rows])
@@ -292,6 +306,14 @@ class Contraction(ScheduleTemplate):
         is_vector = not all(self.core.broadcasts(load, self.lanes) for load in self.core.loads_of(stage))
         return self.shares_loads and is_vector and not stage.reads_vectors()
 
+    def _copied_lanes(self, stage: Stage) -> int:
+        """A register holds more values of a narrow type."""
+        return (
+            self.unit.lanes * max(1, 4 // element_bytes(stage.buffer))
+            if self.instruction.steps > 1
+            else self.unit.lanes
+        )
+
     def _place_inputs(self, place: str, strip: LoopRV) -> None:
         schedule = self.schedule
         whole = list(self.others)
@@ -302,11 +324,11 @@ class Contraction(ScheduleTemplate):
                 other.loads_of(stage) for other in (*self.inputs, *self.others)
             ):
                 schedule.compute_at(stage.handle, strip, preserve_unit_loops=True)
-                vectorise_copy(schedule, stage, self.unit.lanes)
+                vectorise_copy(schedule, stage, self._copied_lanes(stage))
             else:
                 whole.append(stage)
         for stage in whole:
-            loops = vectorise_copy(schedule, stage, self.unit.lanes)
+            loops = vectorise_copy(schedule, stage, self._copied_lanes(stage))
             with contextlib.suppress(s_tir.ScheduleError):
                 if self.is_worth_threads():
                     spread(schedule, loops, self.threads)

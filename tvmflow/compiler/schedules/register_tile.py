@@ -47,3 +47,14 @@ def sum_in_registers(
         schedule.unroll(loop)
     schedule.vectorize(inner)
     return [*steps, *unrolled][0]
+
+
+def sum_in_tiles(
+    schedule: s_tir.Schedule, rows: LoopRV, columns: LoopRV, steps: list[LoopRV], lanes: int
+) -> LoopRV:
+    """The same for a matrix unit, whose code generator looks for a loop over the rows."""
+    vectors, inner = schedule.split(columns, [None, lanes])
+    schedule.reorder(*steps, rows, vectors, inner)
+    schedule.unroll(vectors)
+    schedule.vectorize(inner)
+    return steps[0]

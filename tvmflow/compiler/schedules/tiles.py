@@ -72,3 +72,14 @@ def tiles_in_one_row(vectors: int, unit: VectorUnit, column_threads: int) -> lis
     """For a reduction that reads each value once, and so should read long runs of them."""
     widths = [width for width in reversed(divisors(vectors)) if width <= unit.registers // 2]
     return [Tile(1, n) for n in sorted(widths, key=lambda n: balance(vectors // n, column_threads) < 0.8)][:3]
+
+
+def matrix_tiles(rows: int, vectors: int, band: int) -> list[Tile]:
+    """A matrix unit has registers for the sums of two bands of rows by two vectors."""
+    tiles = [Tile(n * band, width) for n in (2, 1) for width in (2, 1) if vectors % width == 0]
+
+    def cost(tile: Tile) -> float:
+        loads = 1 / tile.vectors + band / tile.rows
+        return math.ceil(rows / tile.rows) * tile.rows * (1 + loads)
+
+    return sorted(tiles, key=cost)

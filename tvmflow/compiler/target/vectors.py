@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tvmflow.compiler.target.caches import cached_bytes
 from tvmflow.domain.environment import Environment
+from tvmflow.domain.instructions import lanes_of
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,9 @@ class VectorUnit:
 
     @classmethod
     def of(cls, environment: Environment) -> "VectorUnit":
-        features, cached = environment.cpu_features, cached_bytes(environment)
-        if "avx512f" in features:
-            return cls(16, 32, cached)
-        if "avx" in features:
-            return cls(8, 16, cached)
-        return cls(4, 16 if environment.architecture == "x86_64" else 32, cached)
+        lanes = lanes_of(environment.cpu_features)
+        has_few = lanes < 16 and environment.architecture == "x86_64"
+        return cls(lanes, 16 if has_few else 32, cached_bytes(environment))
 
     def lanes_for(self, extent: int) -> int:
         """Return the narrowest vector, a power of two, that an axis of this extent fills best."""

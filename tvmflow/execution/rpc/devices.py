@@ -10,10 +10,20 @@ from tvmflow.domain.device_jobs import REQUEST_SECONDS, DeviceAddress, OnDevice,
 from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import DescribeTarget, Job, Lane, Measure, MeasureRoofline, Probe, Result
 from tvmflow.domain.model_jobs import CheckModel, ProfileModel, TimeModel
+from tvmflow.domain.precision_jobs import MeasureError
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
 
-DEVICE_JOBS = (DescribeTarget, Probe, MeasureRoofline, Measure, CheckModel, TimeModel, ProfileModel)
+DEVICE_JOBS = (
+    DescribeTarget,
+    Probe,
+    MeasureRoofline,
+    Measure,
+    CheckModel,
+    MeasureError,
+    TimeModel,
+    ProfileModel,
+)
 MOST_DEVICES = 64
 LOSSES_A_JOB = 3
 """A link that breaks so often under one job is broken by that job's code."""
@@ -101,7 +111,7 @@ class RemoteDevices(Executor):
         outcome = None
         try:
             timeout = job.timeout + 3 * REQUEST_SECONDS
-            waits = not isinstance(job, CheckModel)  # Its reference is computed here.
+            waits = not isinstance(job, CheckModel | MeasureError)  # Its reference is computed here.
             outcome = self._links.run(OnDevice(job=job, address=self._address, timeout=timeout, waits=waits))
         finally:
             with self._changed:

@@ -8,12 +8,23 @@ from onnx.reference import ReferenceEvaluator
 
 from tvmflow.models.limits import check_tensor_size
 from tvmflow.models.repair.node import Body, Node
-from tvmflow.models.repair.operators import IMPORTED, RANDOM
+from tvmflow.models.repair.operators import IMPORTED, QUANTISED, RANDOM
 from tvmflow.models.repair.tensor import Tensor
 
 # ONNX's evaluator takes the first four an element at a time, so TVM folds them. The others' rules do better.
 NOT_EVALUATED = frozenset(
-    {"Conv", "MaxPool", "AveragePool", "RoiAlign", "Resize", "Pad", "Gemm", "BitShift", "ScatterND"}
+    {
+        "Conv",
+        "MaxPool",
+        "AveragePool",
+        "RoiAlign",
+        "Resize",
+        "Pad",
+        "Gemm",
+        "BitShift",
+        "ScatterND",
+        *QUANTISED,
+    }
 )
 SPREADING = frozenset({"Expand", "Tile"})
 MOST_SPREAD_ELEMENTS = 2**22

@@ -104,7 +104,9 @@ class Node:
     def proto(self) -> onnx.NodeProto:
         """With its operands named by position."""
         inputs = ["" if value is None else f"in{index}" for index, value in enumerate(self.inputs)]
-        proto = helper.make_node(self.operator, inputs, [f"out{index}" for index in range(self.outputs)])
+        domain, _, operator = self.operator.rpartition(".")
+        outputs = [f"out{index}" for index in range(self.outputs)]
+        proto = helper.make_node(operator, inputs, outputs, domain=domain or None)
         public = ((k, v) for k, v in self.attributes.items() if v != [] and not k.startswith("_"))
         proto.attribute.extend(helper.make_attribute(*pair) for pair in public)
         return proto
@@ -129,7 +131,9 @@ class Node:
         return [found.get(name, onnx.TypeProto()).tensor_type for name in proto.output]
 
     def infer(self) -> list[Inferred] | None:
-        """None unless the shapes of all results are known."""
+        """None unless the shapes of all results are known. A rule gives that of another runtime's node."""
+        if "_result" in self.attributes:
+            return [self.attributes["_result"]]
         results = []
         for tensor in self.result_types():
             if not tensor.HasField("shape") or not all(dim.HasField("dim_value") for dim in tensor.shape.dim):

@@ -7,6 +7,7 @@ import numpy as np
 from tvmflow.models.repair.opsets import REDUCTIONS
 from tvmflow.models.repair.tensor import Refusal
 
+QUANTISED = ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "MatMulInteger")
 IMPORTED = frozenset(
     {
         *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Clip", "Where", "Cast"),
@@ -23,6 +24,7 @@ IMPORTED = frozenset(
         *("TopK", "CumSum", "MatMul", "Gemm", "Conv"),
         *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
         *("BatchNormalization", "LayerNormalization", "RMSNormalization"),
+        *QUANTISED,
     }
 )
 

@@ -181,11 +181,13 @@ class Rewriter(Builder):
             return self._in_float32(node, halves)
         rule = rules.RULES.get(node.operator)
         if (constants := fold(node, is_rewritten=rule is not None or has_body(node.schema))) is not None:
+            if node.operator == "Transpose" and (weights := node.x.quantised):
+                constants[0].quantised = weights.transposed(node["perm"] or range(node.x.rank)[::-1])
             return list(constants), FOLDED
         rewritten = rule.apply(node) if rule else None
         if rule and rewritten is not None and rewritten is not rules.EXPAND:
             return list(rewritten) if isinstance(rewritten, list) else [rewritten], rule.note
-        if node.operator in IMPORTED and rewritten is None:
+        if (node.operator in IMPORTED or node["_result"]) and rewritten is None:
             return list(self.writer.write(node, self.origin)), None
         if has_body(node.schema):
             return self._expanded(node), EXPANDED

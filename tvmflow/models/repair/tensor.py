@@ -54,6 +54,8 @@ class Tensor:
     data: Array | onnx.TensorProto | None = None
     """A constant's values. Weights stay as they were read until a rewrite looks at them."""
     producer: "Node | None" = None
+    quantised: "Quantised | None" = None
+    """What it was dequantised from."""
 
     @property
     def rank(self) -> int:
@@ -184,6 +186,21 @@ class Tensor:
     def reduce(self, kind: str, axes: Iterable[int], keep: bool = True) -> "Tensor":
         chosen = list(axes)
         return self.op(f"Reduce{kind}", chosen, keepdims=int(keep)) if chosen else self
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """The scale and the zero point broadcast against the integers."""
+
+    integers: Tensor
+    scale: Tensor
+    zero: Tensor
+
+    def transposed(self, order: Sequence[int]) -> "Quantised":
+        def turned(x: Tensor) -> Tensor:
+            return x.reshape(*[1] * (len(order) - x.rank), *x.shape).transpose(*order) if x.rank else x
+
+        return Quantised(*map(turned, (self.integers, self.scale, self.zero)))
 
 
 Value = Tensor | tuple[Tensor, ...] | None

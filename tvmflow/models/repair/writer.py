@@ -83,6 +83,9 @@ class Writer:
             proto.output[:] = [next(fresh) if r.is_constant else name_of(r) for r in each.results]
             inner = (pair for pair in zip(proto.output, each.results, strict=True) if pair[0] not in ends)
             graph.value_info.extend(helper.make_value_info(name, type_of(result)) for name, result in inner)
+        model.opset_import.extend(
+            helper.make_opsetid(name, 1) for name in {n.domain for n in graph.node} - {""}
+        )
         for output, tensor in ends.items():
             if name_of(tensor) != output:
                 graph.node.append(helper.make_node("Identity", [name_of(tensor)], [output], next(fresh)))

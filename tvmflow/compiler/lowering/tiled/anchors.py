@@ -4,9 +4,20 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvmflow.compiler.lowering.tiled import chains, layouts, matmul, pointwise, reductions, windows, winograd
+from tvmflow.compiler.lowering.tiled import (
+    chains,
+    layouts,
+    matmul,
+    pointwise,
+    reductions,
+    small_weights,
+    windows,
+    winograd,
+    words,
+)
 from tvmflow.compiler.lowering.tiled.kernel import Context, Core, Kernel
-from tvmflow.compiler.lowering.tiled.nodes import Anchor
+from tvmflow.compiler.lowering.tiled.nodes import SMALL_WEIGHTS, Anchor, Constant
+from tvmflow.domain.instructions import instructions_for
 
 Algorithm = Callable[[Kernel, Anchor], Core]
 
@@ -33,6 +44,7 @@ ANCHORS = {
     **{f"{kind}_pool{rank}d": _POOL for rank in (1, 2, 3) for kind in ("max", "avg")},
     **dict.fromkeys(("sum", "mean", "max", "min"), _Operator(("axis", "keepdims"), reductions.reduction)),
     "matmul": _Operator((), matmul.matmul),
+    SMALL_WEIGHTS: _Operator((), small_weights.product),
     "softmax": _Operator(("axis",), reductions.softmax),
     "log_softmax": _Operator(("axis",), reductions.log_softmax),
     "layer_norm": _Operator(("axes", "epsilon", "center", "scale"), reductions.layer_norm),
@@ -42,7 +54,9 @@ ANCHORS = {
 def supports(anchor: Anchor) -> bool:
     """Say whether this use of the operator is one that its kernel covers."""
     tensors = (anchor, *anchor.inputs)
-    if any(node.dtype != "float32" or node.size == 0 for node in tensors):
+    dtypes = [node.dtype for node in tensors]
+    is_of_bytes = dtypes == ["int32", "uint8", "int8"] and has_words(anchor)
+    if (set(dtypes) != {"float32"} and not is_of_bytes) or any(node.size == 0 for node in tensors):
         return False
     spatial = "DHW"[5 - len(anchor.shape) :]
     for name, value in anchor.attributes.items():
@@ -54,8 +68,22 @@ def supports(anchor: Anchor) -> bool:
     )
 
 
+def has_words(anchor: Anchor) -> bool:
+    """Say whether this is a product whose weights can be packed for any instruction."""
+    is_dense = anchor.attributes.get("groups") == 1 or (
+        anchor.operator == "matmul" and len(anchor.inputs[1].shape) == 2
+    )
+    return is_dense and isinstance(anchor.inputs[1], Constant)
+
+
 def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     """Return the anchor's variants by name, likeliest first. All leave their result in the same storage."""
+    if anchor.precision != "float32":
+        return {
+            each.name: functools.partial(words.product, each)
+            for each in instructions_for(anchor.precision, context.features)
+            if words.suits(each, anchor, context.unit)
+        }
     direct = pointwise.pointwise if pointwise.applies(anchor, context) else ANCHORS[anchor.operator].direct
     ways: list[tuple[float, str, Algorithm]] = [(1.0, DIRECT, direct)]
     for tile, cost in winograd.relative_costs(anchor, context).items():

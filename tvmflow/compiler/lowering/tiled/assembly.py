@@ -39,7 +39,9 @@ class Assembler:
         self._nested = {member for members in nests.values() for member in members}
         self._only_returned = set(graph.outputs) - {source for node in graph.nodes for source in node.inputs}
         self._storages = {node: Storage.plain(node.shape) for node in graph.inputs}
-        self._context = Context(VectorUnit.of(environment), layout, self._fusion.inlined, self._storages)
+        self._context = Context(
+            VectorUnit.of(environment), environment.cpu_features, layout, self._fusion.inlined, self._storages
+        )
         self._builder = relax.BlockBuilder()
         self._values: dict[Node, relax.Expr] = {
             node: relax.Var(f"input{number}", relax.TensorType(node.shape, node.dtype))
@@ -90,7 +92,7 @@ class Assembler:
             name: functools.cache(functools.partial(self._write_anchor, algorithm, anchor, result))
             for name, algorithm in ways.items()
         }
-        self._store(result, writers[DIRECT](), writers)
+        self._store(result, writers.get(DIRECT, next(iter(writers.values())))(), writers)
 
     def _write_anchor(self, algorithm: Algorithm, anchor: Anchor, result: Node) -> Written:
         kernel = Kernel(self._context)

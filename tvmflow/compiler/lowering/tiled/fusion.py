@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tvmflow.compiler.lowering.tiled.nodes import Anchor, Graph, Map, Node, Opaque
+from tvmflow.compiler.lowering.tiled.nodes import DEQUANTISE, WIDEN, Anchor, Graph, Map, Node, Opaque
 
 MAX_EPILOGUE = 16
 MAX_FORMULA = 40
@@ -37,9 +37,16 @@ def fuse(graph: Graph) -> Fusion:
     for node in graph.nodes:
         if isinstance(node, Map) and node not in claimed and node not in outputs:
             cost = _cost(node, costs)
-            if _worth_inlining(node, cost, readers[node]):
+            # A tensor that several kernels read is stored while it is narrow.
+            is_shared = any(_widens(reader) and len(readers[reader]) > 1 for reader in readers[node])
+            if _worth_inlining(node, cost, readers[node]) and (cost.is_free or not is_shared):
                 costs[node] = cost
     return Fusion(anchor_of, inlined | costs.keys())
+
+
+def _widens(node: Node) -> bool:
+    """That costs less than loading the wider values would."""
+    return node.operator in (DEQUANTISE, WIDEN)
 
 
 def _epilogue(
@@ -66,7 +73,7 @@ def _epilogue(
         if size[node] > 2 * MAX_FORMULA:
             break
         group.append(node)
-        if not waiting:
+        if not waiting and not _widens(node):
             length = len(group)
     return group[:length]
 
@@ -81,10 +88,11 @@ class _Cost:
 
 def _cost(node: Map, costs: dict[Node, _Cost]) -> _Cost:
     parts = [costs.get(source, _Cost(1, is_free=True, computes=False)) for source in node.loads]
+    computes = node.computes and not _widens(node)
     return _Cost(
         size=1 + sum(part.size for part in parts),
-        is_free=not (node.computes or node.branches) and all(part.is_free for part in parts),
-        computes=node.computes or any(part.computes for part in parts),
+        is_free=not (computes or node.branches) and all(part.is_free for part in parts),
+        computes=computes or any(part.computes for part in parts),
     )
 
 

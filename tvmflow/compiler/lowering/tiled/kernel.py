@@ -36,6 +36,7 @@ class Context:
     """What all kernels of one lowering share."""
 
     unit: VectorUnit
+    features: tuple[str, ...]
     layout: Layout
     inlined: set[Node]
     storages: Mapping[Node, Storage]
@@ -84,9 +85,11 @@ class Kernel:
         tensor, storage = self._leaves[node]
         return tensor(*map(index, storage.arrange(position)))
 
-    def weights(self, shape: Sequence[int], values: Callable[[], Array], name: str = "weights") -> te.Tensor:
+    def weights(
+        self, shape: Sequence[int], values: Callable[[], Array], name: str = "weights", dtype: str = "float32"
+    ) -> te.Tensor:
         """Add a constant that the caller lays out itself."""
-        return self._parameter(shape, "float32", name, values)
+        return self._parameter(shape, dtype, name, values)
 
     def pack(
         self, node: Node, shape: Sequence[int], origin: Callable[[Sequence[Any]], Sequence[Any]]
@@ -101,7 +104,7 @@ class Kernel:
                 node.values[tuple(np.minimum(at, extent - 1) for at, extent in places)]
             )
 
-        return self.weights(shape, values)
+        return self.weights(shape, values, dtype=node.dtype)
 
     def reduce_axis(self, extent: int, name: str) -> tirx.IterVar:
         self._reduce_axes.append(te.reduce_axis((index(0), index(extent)), name))

@@ -28,13 +28,13 @@ def task_key(covered: Sequence[Node], result: Node) -> str:
 
 
 def _title(anchor: Anchor) -> str:
-    attributes = anchor.attributes
+    attributes, precision = anchor.attributes, f"_{anchor.precision}".removesuffix("_float32")
     if "strides" not in attributes:
-        return anchor.operator
+        return anchor.operator + precision
     size = attributes.get("pool_size") or anchor.inputs[1].shape[2:]
     stride, groups = max(attributes["strides"]), attributes.get("groups", 1)
     window = "x".join(map(str, size)) + (f"s{stride}" if stride > 1 else "")
-    return f"{anchor.operator}_{window}" + (f"g{groups}" if groups > 1 else "")
+    return f"{anchor.operator}_{window}" + (f"g{groups}" if groups > 1 else "") + precision
 
 
 def _identity(node: Node) -> object:

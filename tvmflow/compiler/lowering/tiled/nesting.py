@@ -37,7 +37,7 @@ def nest(graph: Graph, fusion: Fusion) -> Nests:
 
 def is_light(anchor: Anchor) -> bool:
     """Say whether this is a convolution whose time goes largely into writing its result."""
-    if anchor.attributes.get("groups") != 1 or anchor.size < LARGE_IMAGE:
+    if anchor.attributes.get("groups") != 1 or anchor.precision != "float32" or anchor.size < LARGE_IMAGE:
         return False
     weights = anchor.inputs[1]
     return isinstance(weights, Constant) and weights.size <= MOST_LIGHT_STEPS * anchor.shape[1]
@@ -66,7 +66,7 @@ class _Kernels:
     def attention(self, result: Node) -> tuple[Node, ...]:
         """Return the scores and their softmax, if these are multiplied with values to give `result`."""
         mixing = self._anchor_of.get(result)
-        if mixing is None or mixing.operator != "matmul":
+        if mixing is None or (mixing.operator, mixing.precision) != ("matmul", "float32"):
             return ()
         if not (probabilities := self._behind(mixing.inputs[0], "softmax", computes=False)):
             return ()
@@ -83,7 +83,7 @@ class _Kernels:
     def chain(self, result: Node) -> tuple[Node, ...]:
         """Return a light 1x1 convolution's result, if only this pool or depthwise convolution reads it."""
         reader = self._anchor_of.get(result)
-        if reader is None or "strides" not in reader.attributes:
+        if reader is None or "strides" not in reader.attributes or reader.precision != "float32":
             return ()
         data, *weights = reader.inputs
         is_depthwise = all(
@@ -99,7 +99,8 @@ class _Kernels:
         """Find the result of such an anchor that only `node` reads, and only row for row."""
 
         def is_wanted(stored: Node) -> bool:
-            return stored in self._anchor_of and self._anchor_of[stored].operator == operator
+            anchor = self._anchor_of.get(stored)
+            return anchor is not None and (anchor.operator, anchor.precision) == (operator, "float32")
 
         while self._uses[node] == 1 and None not in self._readers[node]:
             if node not in self._inlined:

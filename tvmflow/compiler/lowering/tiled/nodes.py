@@ -8,6 +8,15 @@ from tvm import tirx
 
 from tvmflow.compiler.lowering.constants import Array
 
+QUANTISE, DEQUANTISE, NARROW, WIDEN, SMALL_WEIGHTS = (
+    "quantise",
+    "dequantise",
+    "narrow",
+    "widen",
+    "matmul_nbits",
+)
+"""The operators that tvmflow's own converters give. NARROW and WIDEN are to and from bfloat16."""
+
 
 @dataclass(eq=False, kw_only=True)
 class Node:
@@ -52,6 +61,10 @@ class Anchor(Node):
     """An operator with a reduction, such as a convolution. Each is the core of one kernel."""
 
     attributes: dict[str, Any]
+
+    @property
+    def precision(self) -> str:
+        return {"uint8": "int8", "uint16": "bfloat16"}.get(self.inputs[0].dtype, "float32")
 
 
 @dataclass(eq=False, kw_only=True)

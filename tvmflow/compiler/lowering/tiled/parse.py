@@ -14,9 +14,10 @@ from tvmflow.compiler.lowering.constants import array_of
 from tvmflow.compiler.lowering.legalise import legalise_ops
 from tvmflow.compiler.lowering.legalise.scalars import with_min_and_max
 from tvmflow.compiler.lowering.lineage import SourceOperator
-from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, supports
+from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, has_words, supports
 from tvmflow.compiler.lowering.tiled.fusion import MAX_FORMULA
-from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
+from tvmflow.compiler.lowering.tiled.nodes import WIDEN, Anchor, Constant, Graph, Map, Node, Opaque
+from tvmflow.compiler.lowering.tiled.small_weights import BITS
 
 Value = Node | tuple[Any, ...]
 
@@ -122,6 +123,11 @@ class _Parser:
             )
         common: dict[str, Any] = {"operator": origin.operator, "onnx_node": origin.node}
         results: list[Any] = []
+        if (bits := (function.attrs or {}).get(BITS)) is not None:
+            ((shape, dtype),) = signatures
+            return self._add(
+                Anchor(shape=shape, dtype=dtype, inputs=operands, attributes={BITS: int(bits)}, **common)
+            )
         if blocks := _map_blocks(function):
             scope = dict(zip(function.params, operands, strict=False))
             for block in blocks:
@@ -177,7 +183,15 @@ def _anchor(call: relax.Call, operands: tuple[Node, ...], origin: SourceOperator
         onnx_node=origin.node,
         attributes={name: _plain(getattr(call.attrs, name)) for name in ANCHORS[origin.operator].attributes},
     )
-    return anchor if supports(anchor) else None
+    if not supports(anchor):
+        return None
+    if has_words(anchor) and operands[0].operator == WIDEN and _is_bfloat16(operands[1]):
+        anchor.inputs = (operands[0].inputs[0], operands[1])
+    return anchor
+
+
+def _is_bfloat16(weights: Node) -> bool:
+    return isinstance(weights, Constant) and not (weights.values.view("uint32") & 0xFFFF).any()
 
 
 def _plain(value: Any) -> Any:

@@ -10,8 +10,9 @@ from tvm import relax, tirx
 from tvmflow.compiler.lowering.constants import Array
 from tvmflow.compiler.lowering.kernel_facts import bytes_of
 from tvmflow.compiler.lowering.tiled.naming import task_key
-from tvmflow.compiler.lowering.tiled.nodes import Node
+from tvmflow.compiler.lowering.tiled.nodes import Anchor, Node
 from tvmflow.compiler.lowering.tiled.storage import Storage
+from tvmflow.compiler.narrow import instruction_of
 from tvmflow.compiler.schedules.construct import knobs
 from tvmflow.compiler.workload import encode
 from tvmflow.domain.environment import Environment
@@ -41,6 +42,7 @@ class _Use:
     task: Task
     calls: int = 0
     nodes: dict[str, None] = field(default_factory=dict)
+    cores: dict[str, None] = field(default_factory=dict)
 
 
 class TaskList:
@@ -58,11 +60,15 @@ class TaskList:
         use = alike[digest]
         use.calls += 1
         use.nodes |= dict.fromkeys(part.onnx_node for part in direct.covered if part.onnx_node)
+        anchors = (part for part in direct.covered if isinstance(part, Anchor))
+        use.cores |= dict.fromkeys(part.onnx_node for part in anchors if part.onnx_node)
         return use.task
 
     def tasks(self) -> tuple[Task, ...]:
         return tuple(
-            use.task.model_copy(update={"calls": use.calls, "nodes": tuple(use.nodes)})
+            use.task.model_copy(
+                update={"calls": use.calls, "nodes": tuple(use.nodes), "cores": tuple(use.cores)}
+            )
             for alike in self._uses.values()
             for use in alike.values()
         )
@@ -81,5 +87,6 @@ class TaskList:
             flop=direct.flop,
             bytes=sum(map(bytes_of, direct.function.params)),
             filled_lanes=direct.filled_lanes,
+            instruction=instruction_of(direct.function).name,
             variants=tuple(variants),
         )

@@ -148,7 +148,7 @@ def padded_input(kernel: Kernel, data: Node, window: Window, storage: Storage, f
 
     def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
         image, channel, *pixel = storage.logical(place)
-        return _padded(
+        return padded(
             data, window, pixel, fill, lambda position: kernel.read(data, [image, channel, *position])
         )
 
@@ -167,16 +167,16 @@ def _spread_input(
         def value(position: Sequence[tirx.Expr]) -> tirx.Expr:
             return grouping.read(channel, lambda first: kernel.read(data, [image, first + inner, *position]))
 
-        return _padded(data, window, pixel, 0.0, value)
+        return padded(data, window, pixel, 0.0, value)
 
     staged = kernel.stage("input", shape, element)
     return lambda at: staged(at[0], *at[3:], at[2], at[1])
 
 
-def _padded(data: Node, window: Window, pixel: Sequence[tirx.Expr], fill: float, value: Formula) -> tirx.Expr:
+def padded(data: Node, window: Window, pixel: Sequence[tirx.Expr], fill: float, value: Formula) -> tirx.Expr:
     position = [at - before for at, before in zip(pixel, window.before, strict=True)]
     inside = [tirx.all(at >= 0, at < extent) for at, extent in zip(position, data.shape[2:], strict=True)]
-    return tirx.if_then_else(tirx.all(*inside), value(position), tirx.const(fill, "float32"))
+    return tirx.if_then_else(tirx.all(*inside), value(position), tirx.const(fill, data.dtype))
 
 
 def packed_filters(kernel: Kernel, weights: Node, channels: int, lanes: int) -> Formula:

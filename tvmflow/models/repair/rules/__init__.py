@@ -3,9 +3,11 @@
 from tvmflow.models.repair.rules import (  # noqa: F401  Importing them fills the table.
     arithmetic,
     contrib,
+    contrib_quantised,
     control,
     convolution,
     indexing,
+    integer_products,
     movement,
     normalisation,
     pooling,

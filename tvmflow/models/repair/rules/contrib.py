@@ -12,14 +12,14 @@ UNUSUAL = (
 )
 
 
-def _plus(x: Tensor, other: Tensor | None) -> Tensor:
+def plus(x: Tensor, other: Tensor | None) -> Tensor:
     return x if other is None else x + other
 
 
 @rule("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", note=NOTE)
 def gelu(node: Node) -> Rewritten:
     approximate = "tanh" if node.operator.endswith("FastGelu") else "none"
-    return _plus(node.x, node.optional(1)).op("Gelu", approximate=approximate)
+    return plus(node.x, node.optional(1)).op("Gelu", approximate=approximate)
 
 
 @rule("com.microsoft.QuickGelu", note=NOTE)
@@ -39,7 +39,7 @@ def fused_product(node: Node) -> Rewritten:
 
 @rule("com.microsoft.SkipLayerNormalization", note=NOTE)
 def skip_layer_norm(node: Node) -> Rewritten:
-    total = _plus(node.x + node.tensor(1), node.optional(4))
+    total = plus(node.x + node.tensor(1), node.optional(4))
     weights, epsilon = (node.tensor(2), node.optional(3)), node.get("epsilon", 1e-12)
     _, mean, inverse = node.builder.apply_all("LayerNormalization", 3, total, *weights, epsilon=epsilon)
     return [total.op("LayerNormalization", *weights, epsilon=epsilon), mean, inverse, total]
@@ -50,7 +50,7 @@ def embed_layer_norm(node: Node) -> Rewritten:
     tokens, segments, mask = node.x, node.optional(1), node.optional(7)
     positions = node.optional(8) or tokens.like(np.arange(tokens.shape[1]))
     total = node.tensor(2).take(0, tokens) + node.tensor(3).take(0, positions)
-    total = _plus(total, segments and node.tensor(4).take(0, segments))
+    total = plus(total, segments and node.tensor(4).take(0, segments))
     normal = total.op(
         "LayerNormalization", node.tensor(5), node.tensor(6), epsilon=node.get("epsilon", 1e-12)
     )
@@ -60,15 +60,21 @@ def embed_layer_norm(node: Node) -> Rewritten:
 
 @rule("com.microsoft.Attention", note=NOTE)
 def attention(node: Node) -> Rewritten:
-    (batch, length, _), heads, mask = node.x.shape, node["num_heads"], node.optional(3)
-    if node.optional(4) or node["do_rotary"] or node.outputs > 1:
+    if node.optional(4):
         raise Refusal(UNUSUAL)
-    packed = _plus(node.x @ node.tensor(1), node.optional(2))
+    return attended(node, plus(node.x @ node.tensor(1), node.optional(2)), node.optional(3), node.optional(5))
+
+
+def attended(node: Node, packed: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`packed` has the queries, the keys and the values side by side."""
+    (batch, length, _), heads = packed.shape, node["num_heads"]
+    if node["do_rotary"] or node.outputs > 1:
+        raise Refusal(UNUSUAL)
     sizes = node["qkv_hidden_sizes"] or [packed.shape[2] // 3] * 3
     parts = node.builder.apply_all("Split", 3, packed, sizes, axis=2)
     query, key, value = (part.reshape(batch, length, heads, -1).transpose(0, 2, 1, 3) for part in parts)
     scores = (query @ key.transposed) * float(node["scale"] or query.shape[3] ** -0.5)
-    scores = _plus(scores, node.optional(5))
+    scores = plus(scores, bias)
     if mask is not None:
         if mask.shape == (batch,):
             mask = (mask.unsqueeze(1) > np.arange(length)).cast(mask.dtype)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmflow.models.repair.node import Node
+from tvmflow.models.repair.rules.integer_products import convolution_in_integers
 from tvmflow.models.repair.rules.registry import LACKING, Rewritten, rule
 from tvmflow.models.repair.rules.window import Window, declared_window, halves, padded_window
 from tvmflow.models.repair.tensor import Refusal, Tensor, concat
@@ -23,6 +24,8 @@ def explicit_padding(node: Node) -> Rewritten:
         raise Refusal(
             f"gets {x.shape[1]} channels, and its weights are for {expected}. Check the input shapes."
         )
+    if in_integers := convolution_in_integers(node):
+        return in_integers
     if "auto_pad" not in node.attributes:
         return None
     window = padded_window(node, weight.shape[2:])

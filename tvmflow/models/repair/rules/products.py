@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from tvmflow.models.repair.node import Node
+from tvmflow.models.repair.rules.integer_products import product_in_integers
 from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.tensor import Tensor
 
@@ -15,10 +16,16 @@ Term = tuple[Tensor, str]
 FIRST_SPARE_LETTER = 0x100
 
 
+@rule("MatMul", note=None)
+def matrix_product(node: Node) -> Rewritten:
+    return product_in_integers(*node.tensors)
+
+
 @rule("Gemm")
 def gemm(node: Node) -> Rewritten:
     a, b, bias = node.x, node.tensor(1), node.optional(2)
-    if a.rank == 2 and a.size and b.size and (bias is None or node["beta"]):
+    is_quantised = a.quantised and b.quantised
+    if a.rank == 2 and a.size and b.size and (bias is None or node["beta"]) and not is_quantised:
         return None
     product = (a.transposed if node["transA"] else a) @ (b.transposed if node["transB"] else b)
     product = product if node["alpha"] == 1 else product * node["alpha"]

@@ -1,13 +1,15 @@
-"""Quantised operators, as arithmetic on floats and 32-bit integers."""
+"""Quantising and dequantising. For whole tensors of bytes they stay nodes, which fusion can absorb."""
 
 import numpy as np
 from onnx import helper
 
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import EXPAND, Rewritten, rule
-from tvmflow.models.repair.tensor import Refusal, Tensor
+from tvmflow.models.repair.tensor import Quantised, Refusal, Tensor
 
-NOTE = "Rewrote {nodes} as plain arithmetic: the values stay quantised, at float speed."
+NOTE = "Rewrote {nodes} so that products with constant weights run in integers, on tensors of bytes."
+BYTES = (np.uint8, np.int8)
+FURTHEST_PRODUCT = 6
 
 
 def _spread(node: Node, parameter: Tensor) -> Tensor:
@@ -20,44 +22,61 @@ def _spread(node: Node, parameter: Tensor) -> Tensor:
     return parameter.along(axis, node.x.rank)
 
 
-def _rounded(scaled: Tensor, zero: Tensor | None, dtype: np.dtype[np.generic]) -> Tensor:
-    if dtype.kind not in "iu":
+def quantised(x: Tensor, scale: Tensor | None, zero: Tensor) -> Tensor:
+    """Both broadcast against `x`. Without a scale, `x` counts steps already."""
+    if zero.dtype.kind not in "iu":
         raise Refusal(
-            f"quantises to {dtype.name}, which TVM can't compile. Quantise activations to 8 or 16 bits."
+            f"quantises to {zero.dtype.name}, which TVM can't compile. Quantise activations to 8 or 16 bits."
         )
-    whole = scaled.op("Round") if zero is None else scaled.op("Round") + zero.cast(scaled.dtype)
-    limits = np.iinfo(dtype.name)
+    is_plain = (
+        x.dtype == np.float32 and x.rank and not x.is_constant and zero.dtype in BYTES and not zero.rank
+    )
+    if is_plain and scale is not None and scale.is_constant and not scale.rank and _follows_integers(x):
+        # Those sums aren't exact to the last digit anyway, and a division takes several times as long.
+        x, scale = x * (scale.like(1) / scale).reshape(1), None
+    if is_plain and (scale is None or not scale.rank):
+        return x.op("QuantizeLinear", scale or x.like(1), zero, _is_plain=True)
+    whole = (x if scale is None else x / scale).op("Round") + zero.cast(x.dtype)
+    limits = np.iinfo(zero.dtype.name)
     # A NaN gives the lowest value, as in ONNX Runtime.
-    return whole.op("Min", whole.like(limits.max)).where(whole > limits.min, limits.min).cast(dtype)
+    return whole.op("Min", whole.like(limits.max)).where(whole > limits.min, limits.min).cast(zero.dtype)
 
 
-def _centred(x: Tensor, zero: Tensor | None, dtype: str, axis: int = -1) -> Tensor:
-    if zero is None:
-        return x.cast(dtype)
-    return x.cast(dtype) - _along(zero.cast(dtype), x, axis)
-
-
-def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
-    if parameter.size == 1:
-        return parameter.reshape()
-    return parameter.along(x.axis(axis), x.rank) if parameter.rank == 1 else parameter
+def _follows_integers(x: Tensor, reach: int = FURTHEST_PRODUCT) -> bool:
+    """Say whether it is arithmetic on an integer product, or the sum of dequantised tensors."""
+    node = x.producer
+    if node is None or not reach or node.operator not in ("Add", "Mul", "Relu", "Clip", "Cast"):
+        return node is not None and node.operator in ("ConvInteger", "MatMulInteger")
+    operands = [each for each in node.inputs if isinstance(each, Tensor) and not each.is_constant]
+    is_sum = len(operands) > 1 and all(each.quantised for each in operands)
+    return is_sum or any(_follows_integers(each, reach - 1) for each in operands)
 
 
 @rule("QuantizeLinear", "com.microsoft.QuantizeLinear", note=NOTE)
 def quantise(node: Node) -> Rewritten:
+    if node["_is_plain"]:
+        return None
     scale, zero = node.tensor(1), node.optional(2)
-    dtype = helper.tensor_dtype_to_np_dtype(node["output_dtype"] or 2) if zero is None else zero.dtype
-    scaled = node.x.cast(scale.dtype) / _spread(node, scale)
-    return _rounded(scaled, None if zero is None else _spread(node, zero), dtype)
+    zero = zero or node.builder.constant(0, helper.tensor_dtype_to_np_dtype(node["output_dtype"] or 2))
+    return quantised(node.x.cast(scale.dtype), _spread(node, scale), _spread(node, zero))
 
 
 @rule("DequantizeLinear", "com.microsoft.DequantizeLinear", note=NOTE)
 def dequantise(node: Node) -> Rewritten:
-    x, scale, zero = node.x.cast("float32"), node.tensor(1), node.optional(2)
-    if zero is not None:
-        x = x - _spread(node, zero.cast("float32"))
-    dtype = helper.tensor_dtype_to_np_dtype(node["output_dtype"]) if node["output_dtype"] else scale.dtype
-    return (x * _spread(node, scale.cast("float32"))).cast(dtype)
+    if node["_is_plain"]:
+        return None
+    x, given = node.x, node.tensor(1)
+    zero = node.optional(2) or x.like(0)
+    # Few operators take types of less than a byte.
+    scale, zero = (_spread(node, each if each.dtype in BYTES else each.cast("float32")) for each in (given, zero))
+    if x.dtype in BYTES and x.rank and not (x.is_constant or scale.rank or zero.rank):
+        result = x.op("DequantizeLinear", scale, zero, _is_plain=True)
+    else:
+        result = (x.cast("float32") - zero.cast("float32")) * scale
+    if "int" in x.dtype.name and x.dtype.itemsize == 1:
+        result.quantised = Quantised(x, scale, zero)
+    dtype = helper.tensor_dtype_to_np_dtype(node["output_dtype"]) if node["output_dtype"] else given.dtype
+    return result.cast(dtype)
 
 
 @rule("DynamicQuantizeLinear", note=NOTE)
@@ -66,37 +85,3 @@ def quantise_by_range(node: Node) -> Rewritten:
     if node["_has_no_nan"]:
         return EXPAND
     return node.builder.apply_all(node.operator, 3, node.x.where(node.x.equals(node.x), 0), _has_no_nan=True)
-
-
-@rule("MatMulInteger", note=NOTE)
-def integer_product(node: Node) -> Rewritten:
-    return _centred(node.x, node.optional(2), "int32", -2) @ _centred(
-        node.tensor(1), node.optional(3), "int32"
-    )
-
-
-@rule("ConvInteger", note=NOTE)
-def integer_convolution(node: Node) -> Rewritten:
-    weight = node.tensor(1)
-    # ONNX convolves only floats. These are exact while the sums fit in their significand.
-    exact = "float32" if weight.size // weight.shape[0] * 255 * 255 < 2**24 else "float64"
-    x, weight = _centred(node.x, node.optional(2), exact), _centred(weight, node.optional(3), exact, 0)
-    return x.op("Conv", weight, **node.attributes).cast("int32")
-
-
-@rule("QLinearMatMul", note=NOTE)
-def quantised_product(node: Node) -> Rewritten:
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = node.tensors
-    total = a.op("MatMulInteger", b, a_zero, b_zero).cast(scale.dtype)
-    factor = _along(a_scale, a, -2) * _along(b_scale, b, -1) / scale.reshape()
-    return _rounded(total * factor, zero.reshape(), zero.dtype)
-
-
-@rule("QLinearConv", note=NOTE)
-def quantised_convolution(node: Node) -> Rewritten:
-    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero = map(node.tensor, range(8))
-    bias = None if (given := node.optional(8)) is None else given.cast("float32")
-    weight = _centred(weight, weight_zero, "float32", 0)
-    total = _centred(x, x_zero, "float32").op("Conv", weight, bias, **node.attributes)
-    factor = x_scale.reshape() * _along(weight_scale, total, 1) / scale.reshape()
-    return _rounded(total * factor, zero.reshape(), zero.dtype)
