@@ -20,7 +20,7 @@ import onnx
 from onnxruntime import quantization
 
 import tvmflow
-from projects.minilm_precision.samples import passages, tokenize
+from projects.minilm_precision.samples import passages
 from tvmflow.compiler.accuracy.error import relative_error
 from tvmflow.compiler.check.references import onnx_runtime
 from tvmflow.compiler.measure.rounds import alternate, clocked
@@ -30,7 +30,7 @@ from tvmflow.models import zoo
 sys.path.append(str(Path(__file__).parent))
 from speed import Tuned, in_fresh_process, spread
 from speed_contenders import open_vino
-from trained import exported
+from trained import TRAINED, exported
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GIVEN, NEW = 32, 16
@@ -63,6 +63,14 @@ def photographs(count, side, name, is_standardised):
         yield {name: crop.transpose(2, 0, 1)[None].astype("float32", order="C")}
 
 
+def tokenized(texts, repository):
+    from transformers import AutoTokenizer
+
+    options = {"padding": "max_length", "max_length": 128, "truncation": True, "return_tensors": "np"}
+    tokenizer = AutoTokenizer.from_pretrained(repository)
+    return [dict(tokenizer([text], **options)) for text in texts]
+
+
 def source_and_samples(model, folder):
     count = GIVEN + NEW
     if model == "yolov11n":
@@ -74,9 +82,9 @@ def source_and_samples(model, folder):
     if model == "minilm":
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), list(tokenize(texts))
-    samples = tokenize(texts, "distilbert/distilbert-base-uncased")
-    return in_fresh_process(exported, model), [dict(list(each.items())[:2]) for each in samples]
+        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(texts, MINILM)
+    samples = tokenized(texts, TRAINED[model].repository)
+    return in_fresh_process(exported, model), [{name: x[name] for name in TRAINED[model].inputs} for x in samples]
 
 
 class Reader(quantization.CalibrationDataReader):

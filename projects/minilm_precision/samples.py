@@ -16,12 +16,12 @@ def passages(count):
     return [prose[number * len(prose) // count] for number in range(count)]
 
 
-def tokenize(texts, repository=REPOSITORY, length=LENGTH):
+def tokenize(texts):
     from huggingface_hub import hf_hub_download
     from tokenizers import Padding, Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.truncation, tokenizer.padding = Truncation(max_length=length), Padding(length=length)
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer.truncation, tokenizer.padding = Truncation(max_length=LENGTH), Padding(length=LENGTH)
     for one in map(tokenizer.compile().encode, texts):
         parts = {"input_ids": one.ids, "attention_mask": one.attention_mask, "token_type_ids": one.type_ids}
         yield {name: np.array([values], np.int64) for name, values in parts.items()}

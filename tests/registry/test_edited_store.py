@@ -65,7 +65,7 @@ def test_edited_tags_stop_neither_loading_nor_listing_nor_a_release(client, buil
 
 @pytest.mark.parametrize(
     ("key", "value", "words"),
-    [(tags.NEEDS, '{"needs_version": 2}', "its needs in version 2"), (tags.FORMAT, "3", "in format 3")],
+    [(tags.NEEDS, '{"needs_version": 3}', "its needs in version 3"), (tags.FORMAT, "3", "in format 3")],
 )
 def test_a_version_of_a_later_release_is_passed_over_with_the_reason(client, built, key, value, words):
     FinishedRun(client, built, milliseconds=9).release(name=key)

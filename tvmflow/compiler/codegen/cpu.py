@@ -10,6 +10,7 @@ from tvm.target import Target
 from tvmflow.compiler.codegen.alignment import without_assumed_alignment
 from tvmflow.compiler.codegen.matrix_unit import on_tiles
 from tvmflow.compiler.codegen.prefetch import with_prefetches
+from tvmflow.compiler.codegen.stack import with_small_buffers_on_stack
 from tvmflow.compiler.codegen.strides import with_dense_loads
 from tvmflow.compiler.codegen.thread_pool import with_even_loops
 from tvmflow.compiler.codegen.vectoriser import safe_target
@@ -34,7 +35,7 @@ def uses_tiles(module: tvm.IRModule) -> bool:
 
 def _pipeline() -> tuple[Any, ...]:
     lower, finish_host, finish_device = tirx.get_tir_pipeline("default")
-    before = _as_pass(lambda function: with_instruction(on_tiles(function)))
+    before = _as_pass(lambda function: with_small_buffers_on_stack(with_instruction(on_tiles(function))))
     after = _as_pass(lambda function: with_even_loops(with_dense_loads(function)))
     return lower, lambda: tvm.transform.Sequential([before, finish_host(), after]), finish_device
 
