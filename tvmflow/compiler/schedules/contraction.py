@@ -105,7 +105,7 @@ class Contraction(ScheduleTemplate):
             tiles = tiles_in_one_row(vectors, unit, sharing)
         else:
             tiles = rank_tiles(
-                self.rows, spare, vectors, unit, shares_loads=self.shares_loads, column_threads=sharing
+                self.rows, spare, vectors, unit, shares_loads=self.shares_loads, column_threads=sharing, steps=self.instruction.steps
             )
         orders = ("columns", "rows") if self.weight_bytes > self.unit.cached_bytes else ("rows", "columns")
         knobs: Knobs = {

@@ -158,8 +158,9 @@ def find_stages(schedule: s_tir.Schedule, *, any_body: bool = False) -> list[Sta
     stages = []
     for handle in schedule.get_child_blocks(schedule.get_sblock("root")):
         block = schedule.get(handle)
-        spatial = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
-        reduced = block.iter_vars[len(spatial) :]
+        axes = block.iter_vars if schedule.get_loops(handle) else []
+        spatial = [axis for axis in axes if axis.iter_type == tirx.IterVar.DataPar]
+        reduced = axes[len(spatial) :]
         stages.append(
             Stage(
                 handle,
@@ -187,6 +188,8 @@ def _is_plain_nest(nest: tirx.Stmt, any_body: bool) -> bool:
         return False
     if not (isinstance(nest.block.body, tirx.BufferStore) or (any_body and len(nest.block.writes) == 1)):
         return False
+    if not loops:  # A single value's block has an axis of one, and no loop.
+        return all(isinstance(value, tirx.IntImm) for value in nest.iter_values)
     kinds = [axis.iter_type for axis in nest.block.iter_vars]
     return (
         len(loops) == len(kinds)

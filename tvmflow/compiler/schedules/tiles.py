@@ -38,16 +38,17 @@ class Tile:
 
 
 def rank_tiles(
-    rows: int, spare_rows: int, vectors: int, unit: VectorUnit, *, shares_loads: bool, column_threads: int = 1
+    rows: int, spare_rows: int, vectors: int, unit: VectorUnit, *, shares_loads: bool, column_threads: int = 1, steps: int = 1
 ) -> list[Tile]:
     """Return the tiles that fit the registers, likely fastest first.
 
     With `shares_loads`, as in a matrix product, a row needs one value and a vector serves every row.
+    An instruction that takes several `steps` at once leaves more of the time to the epilogue.
     """
 
     def cost(tile: Tile) -> float:
         sums = tile.rows * tile.vectors
-        waste = math.ceil(rows / tile.rows) * tile.rows / rows * (TAIL_COST if rows % tile.rows else 1)
+        waste = math.ceil(rows / tile.rows) * tile.rows / rows * (TAIL_COST ** (steps * steps) if rows % tile.rows else 1)
         if shares_loads:
             loads = (tile.rows + 2 * tile.vectors) / sums
             loading = LOAD_COST * (tile.rows + tile.vectors) / sums

@@ -17,6 +17,7 @@ from tvmflow.compiler.schedules.stages import SUMS_AT_ONCE, largest_divisor
 LONG_ROW = 32
 """In vectors. The CPU overlaps the sums of shorter rows by itself."""
 LARGE_IMAGE = 1024
+LARGE_ROW, MOST_PARTS = 2**15, 16
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,19 @@ class _Rows:
         lanes = kernel.unit.lanes_for(length)
         is_long = math.prod(outer) * length >= LONG_ROW * lanes
         width = lanes * (largest_divisor(length // lanes, SUMS_AT_ONCE) if is_long else 1)
-        axes = [kernel.reduce_axis(extent, "over") for extent in (*outer, length // width)]
+        extents = [*outer, length // width]
+        # Threads share the parts of a lone, large row.
+        cut = next((axis for axis, extent in enumerate(extents) if extent > 1), 0)
+        is_lone = math.prod(kept) == 1 and self.count >= LARGE_ROW
+        parts = largest_divisor(extents[cut], MOST_PARTS) if is_lone else 1
+        extents[cut] //= parts
+        axes, shared = [kernel.reduce_axis(extent, "over") for extent in extents], [parts] * (parts > 1)
 
         def partial(own: Sequence[tirx.Expr]) -> tirx.Expr:
-            place = [*own[:-1], *(axis.var for axis in axes[:-1]), axes[-1].var * width + own[-1]]
+            at = [axis.var for axis in axes]
+            if shared:
+                at[cut] += own[-2] * extents[cut]
+            place = [*own[: len(kept)], *at[:-1], at[-1] * width + own[-1]]
             value = formula(place)
             if length != self._last_extent:
                 value = tirx.Select(
@@ -93,13 +103,15 @@ class _Rows:
                 )
             return fold.combine(value, axis=axes)
 
-        by_lane = wide = kernel.stage(f"{name}_by_lane", [*kept, width], partial)
-        if width > lanes:
-            vector = kernel.reduce_axis(width // lanes, "vector")
+        by_lane = wide = kernel.stage(f"{name}_by_lane", [*kept, *shared, width], partial)
+        if width > lanes or shared:
+            *part, vector = over = [kernel.reduce_axis(n, "vector") for n in (*shared, width // lanes)]
             by_lane = kernel.stage(
                 f"{name}_in_one_vector",
                 [*kept, lanes],
-                lambda own: fold.combine(wide(*own[:-1], vector.var * lanes + own[-1]), axis=vector),
+                lambda own: fold.combine(
+                    wide(*own[:-1], *(each.var for each in part), vector.var * lanes + own[-1]), axis=over
+                ),
             )
         lane = kernel.reduce_axis(lanes, "lane")
         return kernel.stage(name, kept, lambda own: fold.combine(by_lane(*own, lane.var), axis=lane))

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper
 
 from tvmflow.models.repair.node import Node
-from tvmflow.models.repair.rules.registry import EXPAND, Rewritten, rule
+from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.tensor import Quantised, Refusal, Tensor
 
 NOTE = "Rewrote {nodes} so that products with constant weights run in integers, on tensors of bytes."
@@ -82,6 +82,8 @@ def dequantise(node: Node) -> Rewritten:
 @rule("DynamicQuantizeLinear", note=NOTE)
 def quantise_by_range(node: Node) -> Rewritten:
     """A NaN doesn't count towards the range, as in ONNX Runtime."""
-    if node["_has_no_nan"]:
-        return EXPAND
-    return node.builder.apply_all(node.operator, 3, node.x.where(node.x.equals(node.x), 0), _has_no_nan=True)
+    x = node.x
+    low, high = (x.where(beyond, 0).op(end, keepdims=0) for beyond, end in ((x < 0, "ReduceMin"), (x > 0, "ReduceMax")))
+    scale = ((high - low) / 255).where(high > low, 1)
+    zero = quantised(-low / scale, None, node.builder.constant(0, np.uint8))
+    return [quantised(x, scale, zero), scale, zero]
