@@ -84,7 +84,9 @@ def source_and_samples(model, folder):
 
         return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(texts, MINILM)
     samples = tokenized(texts, TRAINED[model].repository)
-    return in_fresh_process(exported, model), [{name: x[name] for name in TRAINED[model].inputs} for x in samples]
+    return in_fresh_process(exported, model), [
+        {name: x[name] for name in TRAINED[model].inputs} for x in samples
+    ]
 
 
 class Reader(quantization.CalibrationDataReader):

@@ -105,9 +105,15 @@ class Contraction(ScheduleTemplate):
             tiles = tiles_in_one_row(vectors, unit, sharing)
         else:
             tiles = rank_tiles(
-                self.rows, spare, vectors, unit, shares_loads=self.shares_loads, column_threads=sharing, steps=self.instruction.steps
+                self.rows,
+                spare,
+                vectors,
+                unit,
+                shares_loads=self.shares_loads,
+                column_threads=sharing,
+                steps=self.instruction.steps,
             )
-        orders = ("columns", "rows") if self.weight_bytes > self.unit.cached_bytes else ("rows", "columns")
+        orders = ("columns", "rows") if self._waits_for_weights() else ("rows", "columns")
         knobs: Knobs = {
             "tile": tuple(map(str, tiles)),
             "blocks": self._blocks(tiles[0], by_columns),
@@ -120,12 +126,14 @@ class Contraction(ScheduleTemplate):
             return knobs | {"input": ("strip", "whole"), "unroll": (1,)}
         if self.shares_loads and vectors > 1 and self.core.reduce_shape[-1] >= DEEP:
             knobs["depth"] = (0, DEEP // 4, DEEP // 2)
-        if (
-            self.weight_bytes > self.unit.cached_bytes
-            and packed_weights(self.schedule, self.core) is not None
-        ):
+        if self._waits_for_weights() and packed_weights(self.schedule, self.core) is not None:
             knobs["prefetch"] = (1, 0)
         return knobs
+
+    def _waits_for_weights(self) -> bool:
+        """They come from memory, and a faster instruction has less work to hide that behind."""
+        is_quick = self.weight_bytes > self.streamed_bytes and self.instruction.steps > 1
+        return self.weight_bytes * (self.instruction.steps if is_quick else 1) > self.unit.cached_bytes
 
     def _weights_dominate(self) -> bool:
         rows = math.prod(self.outer) * self.rows

@@ -38,7 +38,14 @@ class Tile:
 
 
 def rank_tiles(
-    rows: int, spare_rows: int, vectors: int, unit: VectorUnit, *, shares_loads: bool, column_threads: int = 1, steps: int = 1
+    rows: int,
+    spare_rows: int,
+    vectors: int,
+    unit: VectorUnit,
+    *,
+    shares_loads: bool,
+    column_threads: int = 1,
+    steps: int = 1,
 ) -> list[Tile]:
     """Return the tiles that fit the registers, likely fastest first.
 
@@ -48,7 +55,12 @@ def rank_tiles(
 
     def cost(tile: Tile) -> float:
         sums = tile.rows * tile.vectors
-        waste = math.ceil(rows / tile.rows) * tile.rows / rows * (TAIL_COST ** (steps * steps) if rows % tile.rows else 1)
+        waste = (
+            math.ceil(rows / tile.rows)
+            * tile.rows
+            / rows
+            * (TAIL_COST ** (steps * steps) if rows % tile.rows else 1)
+        )
         if shares_loads:
             loads = (tile.rows + 2 * tile.vectors) / sums
             loading = LOAD_COST * (tile.rows + tile.vectors) / sums

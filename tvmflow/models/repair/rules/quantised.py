@@ -68,7 +68,9 @@ def dequantise(node: Node) -> Rewritten:
     x, given = node.x, node.tensor(1)
     zero = node.optional(2) or x.like(0)
     # Few operators take types of less than a byte.
-    scale, zero = (_spread(node, each if each.dtype in BYTES else each.cast("float32")) for each in (given, zero))
+    scale, zero = (
+        _spread(node, each if each.dtype in BYTES else each.cast("float32")) for each in (given, zero)
+    )
     if x.dtype in BYTES and x.rank and not (x.is_constant or scale.rank or zero.rank):
         result = x.op("DequantizeLinear", scale, zero, _is_plain=True)
     else:
@@ -83,7 +85,9 @@ def dequantise(node: Node) -> Rewritten:
 def quantise_by_range(node: Node) -> Rewritten:
     """A NaN doesn't count towards the range, as in ONNX Runtime."""
     x = node.x
-    low, high = (x.where(beyond, 0).op(end, keepdims=0) for beyond, end in ((x < 0, "ReduceMin"), (x > 0, "ReduceMax")))
+    low, high = (
+        x.where(beyond, 0).op(end, keepdims=0) for beyond, end in ((x < 0, "ReduceMin"), (x > 0, "ReduceMax"))
+    )
     scale = ((high - low) / 255).where(high > low, 1)
     zero = quantised(-low / scale, None, node.builder.constant(0, np.uint8))
     return [quantised(x, scale, zero), scale, zero]
