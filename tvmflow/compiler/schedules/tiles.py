@@ -16,6 +16,8 @@ TAIL_COST = 1.02
 """With spare rows, each row is tested before it is stored."""
 EASY_ROWS = 8
 """Each row streams from its own address. More than a cache has ways can evict each other."""
+EASY_PANELS = 6
+"""So does each vector's panel of weights. With 16 of them, a product of one row takes twice as long."""
 MOST_ROWS = 14
 MOST_CHOICES = 6
 
@@ -70,6 +72,7 @@ def rank_tiles(
             loads = 1 / tile.rows + tile.vectors / 8
             waiting = max(1.0, (4 / sums) ** 0.5, 2 * sums / unit.registers)
         crowding = 1 + max(0, tile.rows - EASY_ROWS) / 60
+        crowding += shares_loads * max(0, tile.vectors - EASY_PANELS) / 20
         return waste * waiting * crowding * (1 + loads / 4) / balance(vectors // tile.vectors, column_threads)
 
     fitting = [
