@@ -33,6 +33,7 @@ from speed_contenders import open_vino
 from trained import TRAINED, exported
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 GIVEN, NEW = 32, 16
 CASES = (
     "trained-resnet50 qdq",
@@ -63,12 +64,13 @@ def photographs(count, side, name, is_standardised):
         yield {name: crop.transpose(2, 0, 1)[None].astype("float32", order="C")}
 
 
-def tokenized(texts, repository):
+def tokenized(texts, repository, names):
+    """The peers take their inputs by position, so `names` are in the model's order."""
     from transformers import AutoTokenizer
 
     options = {"padding": "max_length", "max_length": 128, "truncation": True, "return_tensors": "np"}
     tokenizer = AutoTokenizer.from_pretrained(repository)
-    return [dict(tokenizer([text], **options)) for text in texts]
+    return [{name: tokenizer([text], **options)[name] for name in names} for text in texts]
 
 
 def source_and_samples(model, folder):
@@ -82,11 +84,9 @@ def source_and_samples(model, folder):
     if model == "minilm":
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(texts, MINILM)
-    samples = tokenized(texts, TRAINED[model].repository)
-    return in_fresh_process(exported, model), [
-        {name: x[name] for name in TRAINED[model].inputs} for x in samples
-    ]
+        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(texts, MINILM, MINILM_INPUTS)
+    trained = TRAINED[model]
+    return in_fresh_process(exported, model), tokenized(texts, trained.repository, trained.inputs)
 
 
 class Reader(quantization.CalibrationDataReader):

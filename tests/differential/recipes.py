@@ -568,7 +568,8 @@ def quantised_function(g, operator):
 @recipe(own("QLinearAveragePool QLinearGlobalAveragePool NhwcMaxPool QLinearConv"))
 def quantised_window(g, operator):
     dtype, is_last = g.pick(["uint8", "int8"]), g.number(0, 1)
-    x, size = image(g, operator, 2, [dtype]), g.numbers(1, 2, 2)
+    x = image(g, operator, 2, [dtype])
+    size = g.numbers(1, min(2, x.shape[1]), 2)  # ONNX Runtime dies of an empty result.
     if operator.endswith("MaxPool"):
         g.add(operator, x, kernel_shape=size)
     elif operator.endswith("Conv"):

@@ -26,8 +26,23 @@ def _operators(model: Any) -> list[Any]:
     return [
         GroupNormalization,
         MeanVarianceNormalization,
-        *(borrowed(model, CONTRIB, name) for name in names),
+        *(borrowed(model, CONTRIB, name) for name in names if name != DynamicQuantizeMatMul.__name__),
+        DynamicQuantizeMatMul,
     ]
+
+
+class DynamicQuantizeMatMul(OpRun):
+    """In ONNX Runtime, what a NaN does to the range depends on where it lies. Here it doesn't count."""
+
+    op_domain = CONTRIB
+
+    def _run(self, x: Any, weights: Any, scales: Any, zeros: Any = None, bias: Any = None) -> tuple[Any]:
+        low, high = x[x < 0].min(initial=0), x[x > 0].max(initial=0)
+        step = (high - low) / 255 or 1
+        zero = np.nan_to_num(np.round(-low / step))
+        levels = np.nan_to_num(np.round(x / step) + zero).clip(0, 255) - zero
+        sums = levels @ (weights.astype(np.float64) - (0 if zeros is None else zeros))
+        return (sums * (step * scales) + (0 if bias is None else bias),)
 
 
 class GroupNormalization(OpRun):
