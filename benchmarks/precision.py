@@ -44,8 +44,6 @@ CASES = (
     "trained-resnet50 auto",
     "minilm auto",
     "distilbert auto",
-    "trained-resnet50 bfloat16",
-    "minilm bfloat16",
 )
 
 
@@ -84,7 +82,9 @@ def source_and_samples(model, folder):
     if model == "minilm":
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(texts, MINILM, MINILM_INPUTS)
+        return Path(hf_hub_download(MINILM, "onnx/model.onnx")).resolve(), tokenized(
+            texts, MINILM, MINILM_INPUTS
+        )
     trained = TRAINED[model]
     return in_fresh_process(exported, model), tokenized(texts, trained.repository, trained.inputs)
 
@@ -142,7 +142,8 @@ def benchmark(model, kinds, options, folder):
     for number, sample in enumerate(samples[:GIVEN]):
         np.savez(data / f"{number:02}.npz", **sample)
     (link := folder / f"{model}-float32.onnx").symlink_to(source)
-    exact = Tuned(str(link), "--trials=0", f"--data={data}")
+    common = ["--trials=0", f"--data={data}", f"--target={options.target}"]
+    exact = Tuned(str(link), *common)
     environment = exact.state.start.environment
     for kind in kinds:
         file, precision = source, [f"--precision={kind}"]
@@ -150,9 +151,7 @@ def benchmark(model, kinds, options, folder):
             file, precision = folder / f"{model}-{kind}.onnx", []
             in_fresh_process(quantise, source, kind, samples[:GIVEN], file)
         budget = [f"--max-error={options.max_error}"] if kind == "auto" else []
-        run = Tuned(
-            str(link if file == source else file), "--trials=0", f"--data={data}", *precision, *budget
-        )
+        run = Tuned(str(link if file == source else file), *common, *precision, *budget)
         uris = {"tvmflow": run.summary["model_uri"], "tvmflow in float32": exact.summary["model_uri"]}
         rounds, errors = in_fresh_process(
             compete, uris, source, file, samples[GIVEN:], environment.threads, options.seconds
@@ -173,6 +172,7 @@ def benchmark(model, kinds, options, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"], help=f"of {', '.join(CASES)}")
+    parser.add_argument("--target", default="native", help="x86-64-v3 leaves tvmflow only AVX2")
     parser.add_argument("--max-error", default="1%", help="of auto")
     parser.add_argument("--seconds", type=float, default=10, help="of each case's alternating rounds")
     options = parser.parse_args()

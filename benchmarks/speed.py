@@ -1,7 +1,7 @@
 """How fast tvmflow's registered models run, beside ONNX Runtime and OpenVINO, and what tuning them costs.
 
     pip install -e '.[benchmark]' && pip uninstall -y openvino-telemetry
-    python benchmarks/speed.py [MODEL ...] [--time 3m] [--stock 2m]
+    python benchmarks/speed.py [MODEL ...] [--time 3m] [--stock 2m] [--bfloat16]
     python benchmarks/speed.py --outside --time 1m
 
 Each model is tuned twice in a temporary store, with `--trials 0` and with `--time`. Both versions and both
@@ -24,12 +24,13 @@ from pathlib import Path
 import onnx
 import psutil
 from memory import resident_bytes
-from speed_contenders import time_contenders
+from speed_contenders import DEFAULT, time_contenders
 from speed_stock import stock_trials
 from trained import IN_SUITE, OUTSIDE, TRAINED, exported
 
 from tvmflow.config.merge import settings_from
 from tvmflow.domain.candidate import Origin
+from tvmflow.domain.precision import percent
 from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.file import Reader, read_state
 from tvmflow.journal.folder import RunFolder
@@ -107,19 +108,27 @@ def benchmark(model, options, folder):
     if model == "yolov11n":
         onnx.save(zoo.build(model, seed=1), folder / "retrained.onnx")
         runs["reused"] = Tuned(str(folder / "retrained.onnx"), "--trials=0")
+    if options.bfloat16:
+        runs["bfloat16"] = Tuned(source, "--trials=0", "--precision=bfloat16")
     uris = {name: run.summary["model_uri"] for name, run in runs.items()}
     environment = tuned.state.start.environment
-    rounds, peak = in_fresh_process(time_contenders, uris, tuned.folder.model, environment, options.seconds)
+    rounds, errors, peak = in_fresh_process(
+        time_contenders, uris, tuned.folder.model, environment, options.seconds
+    )
     peer = min(("onnxruntime", "openvino"), key=rounds.seconds)
     ratios = {
         "against the faster peer": rounds.quartiles("tuned", over=peer),
         "against ONNX Runtime": rounds.quartiles("tuned", over="onnxruntime"),
         "--trials 0 against ONNX Runtime": rounds.quartiles("start", over="onnxruntime"),
         "what search adds": rounds.quartiles("tuned", over="start"),
+        f"against {DEFAULT}": rounds.quartiles("tuned", over=DEFAULT),
     }
+    if options.bfloat16:
+        ratios[f"bfloat16 against {DEFAULT}"] = rounds.quartiles("bfloat16", over=DEFAULT)
     flop = sum((task.task.flop or 0) * task.task.calls for task in tuned.state.tasks.values())
     print(f"\n{model} on {environment.device}, {environment.threads} threads")
     print("  ms:", ", ".join(f"{name} {1e3 * rounds.seconds(name):.2f}" for name in rounds.times))
+    print("  error:", ", ".join(f"{name} {percent(error)}" for name, error in errors.items()))
     for label, quartiles in ratios.items():
         print(f"  {label}: {spread(quartiles)}")
     curve = History.of(Reader(tuned.folder.journal).new_entries()).estimated_ms
@@ -152,6 +161,7 @@ def main():
     parser.add_argument("--stock", default="2m", help="of stock MetaSchedule on YOLO11n; empty for none")
     parser.add_argument("--seconds", type=float, default=30, help="of each model's alternating rounds")
     parser.add_argument("--outside", action="store_true", help="the trained models outside the suite")
+    parser.add_argument("--bfloat16", action="store_true", help="also tune with that and --trials 0")
     parser.add_argument("--busy", action="store_true", help="run another program during each search")
     options = parser.parse_args()
     options.models = OUTSIDE if options.outside else options.models

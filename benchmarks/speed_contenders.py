@@ -1,4 +1,4 @@
-"""For speed.py: registered models and their peers, in float32 on equal threads, in alternating rounds."""
+"""For speed.py: registered models and their peers, on equal threads, in alternating rounds."""
 
 import functools
 import importlib.util
@@ -8,11 +8,15 @@ import numpy as np
 
 import tvmflow
 from tvmflow import models
+from tvmflow.compiler.accuracy.error import relative_error
 from tvmflow.compiler.check.references import onnx_runtime
 from tvmflow.compiler.measure.roofline import measure_roofline
 from tvmflow.compiler.measure.rounds import alternate, clocked
 from tvmflow.domain.jobs import MeasureRoofline
 from tvmflow.runtime.agreement import compare
+
+DEFAULT = "openvino's default"
+"""It is bfloat16 on a CPU that has an instruction for that. ONNX Runtime's default is float32."""
 
 
 def open_vino(path, threads, precision="f32", sample=None):
@@ -31,7 +35,7 @@ def open_vino(path, threads, precision="f32", sample=None):
 
 
 def time_contenders(uris, model_folder, environment, seconds):
-    """Return the rounds, and the best of several readings of the multiply-add peak."""
+    """Return the rounds, each one's error, and the best of several readings of the multiply-add peak."""
     files = models.saved_files(model_folder)
     compiled = {name: tvmflow.load_model(uri) for name, uri in uris.items()}
     with np.load(files.samples) as samples:
@@ -44,5 +48,13 @@ def time_contenders(uris, model_folder, environment, seconds):
         for (output, ours), theirs in zip(contenders["tuned"]().items(), contenders[name](), strict=True):
             if problem := compare(output, ours, theirs).problem:
                 raise SystemExit(f"{output} differs from {name}'s: {problem}")
+    lowering = open_vino(files.source, environment.threads, None, inputs)
+    contenders[DEFAULT] = functools.partial(lowering, list(inputs.values()))
+    expected = contenders["onnxruntime"]()
+    errors = {
+        name: relative_error([(list(call().values() if name in compiled else call()), expected)])
+        for name, call in contenders.items()
+    }
     rounds = alternate({name: clocked(call) for name, call in contenders.items()}, seconds)
-    return rounds, max(measure_roofline(MeasureRoofline(environment=environment)).gflops for _ in range(5))
+    peak = max(measure_roofline(MeasureRoofline(environment=environment)).gflops for _ in range(5))
+    return rounds, errors, peak

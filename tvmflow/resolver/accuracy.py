@@ -36,9 +36,10 @@ def diagnose(state: RunState) -> Failure:
     worst = sorted(own, key=lambda task: -own[task])
     named = ", ".join(f"{task} ({percent(own[task])} alone)" for task in worst[:NAMED])
     cause = f"The model lost too much. {accuracy.sentence(state.build_plan.max_error)}"
+    units = " Those are shares of the outputs' norm." if accuracy.measure else ""
     return Failure(
         kind=FailureKind.ACCURACY,
-        cause=f"{cause} The tasks that cost most are {named}." if named else cause,
+        cause=f"{cause} The tasks that cost most are {named}.{units}" if named else cause,
         evidence=Evidence(stage="verify", harms={task: percent(own[task]) for task in worst}),
     )
 
@@ -50,7 +51,7 @@ def raise_precision(state: RunState) -> GraphAttemptStarted:
         for task in {**before, **after}
         if before.get(task) != after.get(task)
     }
-    description = f"Raise the precision of the {len(changes)} tasks that cost most, of {len(before)} lowered."
+    description = f"Raise the precision of what costs most: {len(changes)} of {len(before)} lowered tasks."
     return GraphAttemptStarted(
         remedy="raise_precision",
         description=description if after else "Give every task the model's own precision.",
