@@ -7,6 +7,7 @@ import pytest
 
 from tests.compiler.lowering.tiled import graphs
 from tests.compiler.lowering.tiled.checking import AVX2, AVX512, NEON, assert_agrees, compiled, saved
+from tests.models.graphs import load, parse
 from tests.support import workers
 from tvmflow.compiler.lowering.tiled import anchors, nesting
 from tvmflow.domain.plan import GraphPlan
@@ -52,6 +53,18 @@ def test_grouped_convolutions(seed, tmp_path):
 @pytest.mark.parametrize("make", [graphs.turned, graphs.batched_product, graphs.log_softmax])
 def test_transpositions_batches_that_share_weights_and_log_softmax(make, seed, tmp_path):
     check(make(seed), seed, tmp_path, **({} if make is not graphs.turned else {"seed": None}))
+
+
+@pytest.mark.parametrize("seed", seeds(1, 14))
+def test_threads_share_the_reduction_of_a_lone_large_row(seed, tmp_path):
+    shape = ("1,128,384", "40001", "3,7,1999", "1,1,50257")[seed % 4]
+    calls = [f"Reduce{name}<keepdims = {seed // 7}>(x)" for name in ("Max", "Min", "L2", "SumSquare")]
+    call = [*calls, "Softmax(x)", "LogSoftmax(x)", "MeanVarianceNormalization<axes = [-1]>(x)"][seed % 7]
+    files = load(parse(f"(float[{shape}] x) => (y) {{ y = {call} }}"), tmp_path).save(tmp_path / "model")
+    check(onnx.load(files.prepared), seed, tmp_path)
+    if call.startswith("ReduceM"):
+        (task,) = workers.extract(files, graph=GraphPlan()).tasks
+        assert task.variants[0].workloads[0].start["lanes"] > 1
 
 
 @pytest.mark.parametrize("seed", seeds(2, 12))
