@@ -11,8 +11,10 @@ from tvmflow.compiler.accuracy.mixes import ranked_steps, search
 from tvmflow.config.merge import settings_from
 from tvmflow.config.settings import Settings
 from tvmflow.domain.build_plan import BuildPlan
+from tvmflow.domain.speedup import Speedup
 from tvmflow.errors import InputError
 from tvmflow.models import precision
+from tvmflow.tuner.precision_gains import is_futile
 
 PRODUCT = "(float[4,6] x) => (y) { [n] y = MatMul(x, w) }"
 
@@ -102,6 +104,22 @@ def test_bfloat16_rounds_to_nearest(tmp_path):
     plan = BuildPlan(precision="bfloat16", lowered={"n": "bfloat16"})
     (y,) = run(precision.lowered(loaded(tmp_path, weights={"w": w}).prepared, plan), {"x": x})
     np.testing.assert_allclose(y, rounded(x, ml_dtypes.bfloat16) @ rounded(w, ml_dtypes.bfloat16), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("asked", "tasks_gain", "ratio", "is_dropped"),
+    [
+        ("auto", True, 1.0, True),
+        ("auto", True, 1.3, False),
+        ("bfloat16", True, 0.75, True),
+        ("bfloat16", True, 0.98, False),
+        ("int8", False, 0.75, False),
+    ],
+)
+def test_a_mix_that_was_chosen_for_speed_is_dropped_if_it_has_none(asked, tasks_gain, ratio, is_dropped):
+    assert (
+        is_futile(asked, tasks_gain, Speedup(ratio=ratio, low=ratio - 0.01, high=ratio + 0.01)) == is_dropped
+    )
 
 
 def test_two_mixes_are_two_models():

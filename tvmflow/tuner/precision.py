@@ -234,9 +234,10 @@ class PrecisionChoice:
             else None
         )
         speedup = timing.paired if timing else None
-        if speedup and not speedup.wins and state.build_plan.precision == "auto":
+        asked, tasks_gain = state.build_plan.precision, bool(state.precision.options)
+        if speedup and precision_gains.is_futile(asked, tasks_gain, speedup):
             context.notice(
-                f"In the precisions that fit the budget, the model ran at {speedup.ratio:.2f} times its "
+                f"With its chosen tasks in lower precision, the model ran at {speedup.ratio:.2f} times its "
                 "exact speed. That is no win, so it keeps its own precision."
             )
             self._change(state.build_plan.changed(lowered={}))

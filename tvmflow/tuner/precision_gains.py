@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from tvmflow.domain.speedup import SMALLEST_WIN
+from tvmflow.domain.precision import Precision
+from tvmflow.domain.speedup import SMALLEST_WIN, Speedup
 from tvmflow.domain.task import Task
+
+CLEAR_LOSS = 0.9
 
 
 def products_by_task(tasks: Iterable[Task], products: Collection[str]) -> dict[str, tuple[str, ...]]:
@@ -53,3 +56,8 @@ def timed(
         key: (before[key] - after[key]) / whole if before[key] > SMALLEST_WIN * after[key] > 0 else 0.0
         for key in keys
     }
+
+
+def is_futile(asked: Precision, tasks_gain: bool, speedup: Speedup) -> bool:
+    """A task that gains among lowered neighbours can cost exact ones more, by turning their layout."""
+    return not speedup.wins if asked == "auto" else tasks_gain and speedup.high < CLEAR_LOSS
