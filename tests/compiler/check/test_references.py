@@ -8,6 +8,7 @@ from tests.differential.trial import processes
 from tests.models.graphs import load, parse, run
 from tests.support.first_build import this_machine
 from tvmflow.compiler.check import references
+from tvmflow.compiler.check.exact import exact_evaluator
 from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.domain.model_jobs import CheckModel, Compiled
 from tvmflow.domain.outcome import Library
@@ -99,3 +100,20 @@ def test_the_evaluator_does_not_count_what_ceil_mode_adds_to_a_window(tmp_path):
     onnx.save(parse(f"(float[1,1,5,3] x) => (float[] y) {{ y = {pool}(x) }}", opset=21), tmp_path / "m.onnx")
     (y,) = references.evaluator(tmp_path / "m.onnx")([np.ones((1, 1, 5, 3), "float32")])
     assert y.ravel().tolist() == [1, 1, 1]
+
+
+def exactly(model, folder, x):
+    onnx.save(model, folder / "exact.onnx")
+    return exact_evaluator(folder / "exact.onnx")([x])[0]
+
+
+def test_the_exact_log_sum_exp_of_the_largest_integer_doesnt_wrap(tmp_path):
+    model = parse("(uint64[1] x) => (uint64[1] y) { y = ReduceLogSumExp(x) }")
+    assert exactly(model, tmp_path, np.uint64([2**64 - 1])) == 2**64 - 1
+
+
+def test_a_nan_anywhere_is_no_part_of_a_dynamic_products_exact_range(tmp_path):
+    graph = "(float[1,3] x) => (float[1,1] y) { y = com.microsoft.DynamicQuantizeMatMul(x, w, s) }"
+    model = parse(graph, w=np.ones((3, 1), "uint8"), s=np.float32(1))
+    for shift in range(3):
+        assert exactly(model, tmp_path, np.roll(np.float32([[np.nan, 255, 7]]), shift)) == 262

@@ -73,7 +73,7 @@ def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
         if operator.startswith("ReduceLogSum"):  # It takes neither integers nor scalars.
             x, *axes = operands
             (y,) = run(np.atleast_1d(x).astype(np.float64), *axes, **options)
-            return [(y if x.ndim else y.reshape(())).astype(widen(x).dtype)]
+            return [_saturated(y if x.ndim else y.reshape(()), widen(x).dtype)]
         if operator == "Trilu" and len(operands) > 1:  # numpy overflows on a diagonal that is far outside.
             reach = max(operands[0].shape)
             operands = (operands[0], np.clip(operands[1], -reach, reach))
@@ -82,6 +82,14 @@ def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
         return run(*map(widen, operands), **options)
 
     return widened
+
+
+def _saturated(y: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As a float64, the largest 64-bit integer is just beyond its own type."""
+    if dtype.kind not in "iu":
+        return y.astype(dtype)
+    most = np.array(np.iinfo(dtype).max, dtype)
+    return np.where(y >= most, most, y.astype(dtype))
 
 
 def _integer_mean(x: NDArray[Any], mean: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
