@@ -38,7 +38,7 @@ def mixes_chart(state: RunState) -> Chart | None:
         }
 
     # A mix is judged again once it is compiled, and that figure counts.
-    judged = list({repr(sorted(tasks.items())): (tasks, found) for tasks, found in precision.judged}.values())
+    judged = list({frozenset(tasks.items()): (tasks, found) for tasks, found in precision.judged}.values())
     budget = state.build_plan.max_error
     traces = [
         points("Exact", [({}, 0)], charts.GREY, "square"),

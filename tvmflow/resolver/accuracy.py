@@ -19,9 +19,9 @@ def target(state: RunState) -> float:
     budget, precision = state.build_plan.max_error, state.precision
     budget = 1 if budget is None else budget  # Without a budget, only an error without bound is a failure.
     allowed = FIRST_TARGET * budget
-    chosen_at = {repr(sorted(mix.tasks.items())): mix.error for mix in precision.mixes}
+    chosen_at = {frozenset(mix.tasks.items()): mix.error for mix in precision.mixes}
     for tasks, accuracy in precision.judged:
-        promised = chosen_at.get(repr(sorted(tasks.items())))
+        promised = chosen_at.get(frozenset(tasks.items()))
         if accuracy.exceeds(budget) and promised is not None and promised <= allowed:
             allowed = max(promised, 0) * max(
                 TIGHTENING**2, min(TIGHTENING, FIRST_TARGET * budget / accuracy.error)

@@ -163,7 +163,8 @@ class PrecisionChoice:
         if candidates and not precision.nodes:
             context.notice(
                 f"--precision {asked} changes nothing: the model has no convolution or matrix product in "
-                "float32 whose weights are constant and have no groups."
+                "float32 that can be lowered. That takes constant weights and no groups, or for bfloat16 two "
+                "computed matrices."
             )
         elif candidates and not fastest and asked == "auto":
             context.notice("No task is faster in lower precision, so the model keeps its own.")

@@ -4,6 +4,7 @@ Records hold only the plain form. So plain TVM can apply them, and no stored tra
 """
 
 import functools
+import re
 
 import tvm
 import tvm_ffi
@@ -40,7 +41,7 @@ def marked(function: tirx.PrimFunc) -> tirx.PrimFunc:
         )
 
     def visit(block: s_tir.SBlock) -> s_tir.SBlock:
-        is_update = block.name_hint == "core_update"
+        is_update = re.fullmatch(r"core(_\d+)?_update", block.name_hint)
         return tvm_ffi.structural_map(block, (tirx.BufferStore, mark)) if is_update else block
 
     return function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, visit)))
@@ -77,7 +78,7 @@ def operand_starts(mark: tvm.ir.Call, instruction: Instruction) -> list[tvm.ir.T
         return None
     ramp = right.indices[-1] if isinstance(right, tvm.ir.TensorLoad) else None
     found = [getattr(getattr(ramp, part, None), "value", None) for part in ("stride", "lanes")]
-    if ramp is None or found != [instruction.steps, instruction.lanes]:
+    if ramp is None or found != [1 if right.source.dtype == "uint32" else instruction.steps, instruction.lanes]:
         return None
     return [left.value, tirx.BufferLoad(right.source, [ramp.base])]
 

@@ -10,13 +10,10 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from tvmflow.compiler.lowering.constants import Array, array_of, as_constant
-from tvmflow.compiler.lowering.legalise.scalars import dtype_of, hidden, is_nan, truncated, wrapping
+from tvmflow.compiler.lowering.legalise.scalars import ROUNDER, dtype_of, float32, hidden, is_nan, truncated, wrapping
 from tvmflow.compiler.lowering.tiled.nodes import DEQUANTISE, NARROW, QUANTISE, SMALL_WEIGHTS, WIDEN
 from tvmflow.compiler.lowering.tiled.small_weights import BITS, weight_at
-from tvmflow.compiler.narrow import widened
-
-_ROUNDER = 1.5 * 2**23
-"""Adding it leaves a small number's nearest integer in the low bits of the sum."""
+from tvmflow.compiler.narrow import NAN_BITS, widened
 
 
 def quantise(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
@@ -24,10 +21,10 @@ def quantise(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
     limits, known = np.iinfo(dtype_of(zero)), array_of(scale)
 
     def formula(value: tirx.Expr, zero: tirx.Expr, scale: tirx.Expr | None = None) -> tirx.Expr:
-        low, high = (_float(end) - zero.astype("float32") for end in (limits.min, limits.max))
+        low, high = (float32(end) - zero.astype("float32") for end in (limits.min, limits.max))
         # A NaN gives the second operand, which is the lowest value, as in ONNX Runtime.
         inside = tirx.Min(tirx.Max(hidden(value if scale is None else value / scale), low), high)
-        steps = truncated(tirx.reinterpret("int32", hidden(inside) + _float(_ROUNDER)), "uint8")
+        steps = truncated(tirx.reinterpret("int32", hidden(inside) + float32(ROUNDER)), "uint8")
         return truncated(steps.astype("int32") + zero.astype("int32"), limits.dtype.name)
 
     return _for_each(QUANTISE, formula, x, zero, *([] if known is not None and known == 1 else [scale]))
@@ -46,7 +43,7 @@ def rounded_to_bfloat16(x: relax.Expr, span: Any) -> relax.Expr:
     def upper_half(value: tirx.Expr) -> tirx.Expr:
         bits, one, sixteen = tirx.reinterpret("uint32", value), _bits(1), _bits(16)
         nearest = wrapping(tirx.Add, bits, (bits >> sixteen & one) + _bits(0x7FFF)) >> sixteen
-        return truncated(tirx.Select(is_nan(value), _bits(0x7FC0), nearest), "uint16")
+        return truncated(tirx.Select(is_nan(value), _bits(NAN_BITS), nearest), "uint16")
 
     return _for_each(WIDEN, widened, _emitted(_for_each(NARROW, upper_half, x), span))
 
@@ -147,10 +144,6 @@ def _argument(number: relax.Expr) -> relax.Expr:
 
 def _emitted(call: relax.Call, span: Any) -> relax.Var:
     return relax.BlockBuilder.current().emit(relax.Call(call.op, call.args, call.attrs, call.ty_args, span))
-
-
-def _float(value: float) -> tirx.Expr:
-    return tirx.const(value, "float32")
 
 
 def _bits(value: int) -> tirx.Expr:

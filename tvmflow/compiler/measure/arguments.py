@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from tvm import s_tir, tirx
@@ -12,7 +13,7 @@ from tvm import s_tir, tirx
 from tvmflow.compiler.expressions import calls_in, loads_in, nodes_in
 from tvmflow.compiler.lowering.tiled.outliers import TAPS
 from tvmflow.compiler.measure.samples import nudged
-from tvmflow.compiler.narrow import instruction_of
+from tvmflow.compiler.narrow import has_bfloat16, instruction_of
 from tvmflow.compiler.workload import decode
 from tvmflow.domain.task import Workload
 
@@ -36,7 +37,7 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
         values: NDArray[Any]
         if dtype == "bool":
             values = generator.random(shape) < 0.5
-        elif "int" in dtype and not (dtype == "uint16" and _has_bfloat16(function)):
+        elif "int" in dtype and not (dtype == "uint16" and has_bfloat16(function)):
             values = generator.integers(0, limit, shape) if limit else _any_integers(generator, dtype, shape)
         else:
             values = np.asarray(generator.random(shape, dtype=np.float32) * 2 - 1, np.float32)
@@ -51,14 +52,10 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
 
 
 def as_numbers(workload: Workload, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-    """Give outputs that hold bfloat16 in their bits a type whose tolerance allows one step of rounding."""
-    if not any(y.dtype == np.uint16 for y in outputs) or not _has_bfloat16(decode(workload)["main"]):
+    """Give outputs that hold bfloat16 in their bits that type, whose tolerance allows for its rounding."""
+    if not any(y.dtype == np.uint16 for y in outputs) or not has_bfloat16(decode(workload)["main"]):
         return outputs
-    with np.errstate(over="ignore"):
-        return [
-            (y.astype(np.uint32) << 16).view(np.float32).astype(np.float16) if y.dtype == np.uint16 else y
-            for y in outputs
-        ]
+    return [y.view(ml_dtypes.bfloat16) if y.dtype == np.uint16 else y for y in outputs]
 
 
 def argument_sets(
@@ -87,11 +84,6 @@ def _any_integers(generator: np.random.Generator, dtype: str, shape: list[int]) 
     if limits.min and limits.bits > 16:  # Every magnitude is as likely, or huge values would hide all others.
         values = values >> generator.integers(0, limits.bits - 1, shape, dtype)
     return np.where((values == 0) | (values == (limits.min and -1)), 1, values)
-
-
-def _has_bfloat16(function: tirx.PrimFunc) -> bool:
-    shifts = (getattr(shift.b, "value", None) for shift in nodes_in(function.body, tirx.LShift, tirx.RShift))
-    return 16 in shifts and any(call.op.name.endswith(".reinterpret") for call in calls_in(function.body))
 
 
 def _shrink_factors_of_sums(function: tirx.PrimFunc, arrays: list[NDArray[Any]]) -> None:

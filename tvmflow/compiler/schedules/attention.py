@@ -82,6 +82,10 @@ class Attention(ScheduleTemplate):
         *batch, rows, columns = schedule.get_loops(self.output.handle)
         part, strip, rows = schedule.split(rows, [parts, None, tiles * tile.rows])
         self._tile(self.mixing, rows, columns, tile)
+        for stage in self._sources(self.mixing):
+            if not (stage.is_copy or stage in self.packed):  # It has the type that the instruction takes.
+                schedule.compute_at(stage.handle, strip, preserve_unit_loops=True)
+                vectorise_copy(schedule, stage, lanes)
         schedule.compute_at(self.probabilities.handle, strip, preserve_unit_loops=True)
         self._softmax_by_rows()
         schedule.compute_at(self.scores.handle, strip, preserve_unit_loops=True)

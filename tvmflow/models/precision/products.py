@@ -30,6 +30,8 @@ class Product:
     """Of its first operand. It is 0 if that is a constant."""
     stored: onnx.TensorProto | None
     """Its second operand, if that is a constant."""
+    second_rank: int
+    """It is 0 if that operand is a constant."""
 
     @property
     def key(self) -> str:
@@ -52,9 +54,11 @@ class Product:
         return values if self.node.op_type == "Conv" or self.attributes.get("transB") else values.T
 
     def takes(self, precision: Lower) -> bool:
-        """Only a product whose weights can be packed has kernels in bfloat16 and int8."""
+        """int8 needs weights that can be packed. bfloat16 also has a kernel for two computed matrices."""
         if precision == "float16":
             return True
+        if self.node.op_type == "MatMul" and min(self.rank, self.second_rank) >= 2:
+            return precision == "bfloat16"
         if (
             self.stored is None
             or self.rank < 2
@@ -84,7 +88,8 @@ def products_of(graph: onnx.GraphProto) -> list[Product]:
     origins = [re.sub(r"#\d+$", "", node.name) for node in nodes]
     totals, seen, products = Counter(origins), Counter[str](), []
     for node, origin in zip(nodes, origins, strict=True):
-        rank = 0 if node.input[0] in weights else len(types[node.input[0]].shape.dim)
-        products.append(Product(node, origin, seen[origin], totals[origin], rank, weights.get(node.input[1])))
+        first, second = (0 if name in weights else len(types[name].shape.dim) for name in node.input[:2])
+        stored = weights.get(node.input[1])
+        products.append(Product(node, origin, seen[origin], totals[origin], first, stored, second))
         seen[origin] += 1
     return products

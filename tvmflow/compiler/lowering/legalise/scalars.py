@@ -15,6 +15,13 @@ from tvm.target import Target
 Expr: TypeAlias = tirx.Expr
 Binary = Callable[[Expr, Expr], Expr]
 
+ROUNDER = 1.5 * 2**23
+"""Adding it leaves a small float32's nearest integer in the low bits of the sum."""
+
+
+def float32(value: float) -> Expr:
+    return tirx.const(value, "float32")
+
 
 def dtype_of(x: Expr) -> str:
     return str(x.ty.dtype)

@@ -1,7 +1,7 @@
 """The operators that get a kernel of tvmflow's own, and the ways to compute each."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tvmflow.compiler.lowering.tiled import (
@@ -15,9 +15,10 @@ from tvmflow.compiler.lowering.tiled import (
     winograd,
     words,
 )
+from tvmflow.compiler.lowering.tiled.attention import attention
 from tvmflow.compiler.lowering.tiled.kernel import Context, Core, Kernel
-from tvmflow.compiler.lowering.tiled.nodes import SMALL_WEIGHTS, Anchor, Constant
-from tvmflow.domain.instructions import instructions_for
+from tvmflow.compiler.lowering.tiled.nodes import SMALL_WEIGHTS, Anchor, Constant, Node
+from tvmflow.domain.instructions import FLOAT32, Instruction, instructions_for
 
 Algorithm = Callable[[Kernel, Anchor], Core]
 
@@ -79,8 +80,9 @@ def has_words(anchor: Anchor) -> bool:
 def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     """Return the anchor's variants by name, likeliest first. All leave their result in the same storage."""
     if anchor.precision != "float32":
+        way = words.product if has_words(anchor) else _of_computed_operands
         return {
-            each.name: functools.partial(words.product, each)
+            each.name: functools.partial(way, each)
             for each in instructions_for(anchor.precision, context.features)
             if words.suits(each, anchor, context.unit)
         }
@@ -93,3 +95,18 @@ def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
         name = "along_width" if layouts.is_channels_last(anchor, context) else "along_channels"
         ways.append((cost, name, chains.in_other_layout))
     return {name: way for _, name, way in sorted(ways, key=lambda way: way[0])}
+
+
+def attention_algorithms(
+    earlier: Sequence[tuple[Node, Anchor]], mixing: Anchor, context: Context
+) -> dict[str, Algorithm]:
+    """A strip of queries is too thin for a matrix unit."""
+    return {
+        DIRECT if each is FLOAT32 else each.name: functools.partial(attention, earlier, each)
+        for each in instructions_for(mixing.precision, context.features)
+        if not each.uses_tiles
+    }
+
+
+def _of_computed_operands(instruction: Instruction, kernel: Kernel, anchor: Anchor) -> Core:
+    return matmul.matmul(kernel, anchor, instruction=instruction)

@@ -8,8 +8,7 @@ from tvm import relax
 
 from tvmflow.compiler.lowering.constants import as_constant
 from tvmflow.compiler.lowering.lowered import Lowered
-from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, DIRECT, Algorithm, algorithms
-from tvmflow.compiler.lowering.tiled.attention import attention
+from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, DIRECT, Algorithm, algorithms, attention_algorithms
 from tvmflow.compiler.lowering.tiled.chains import after_convolution, in_plain_order
 from tvmflow.compiler.lowering.tiled.contiguity import contiguity_of
 from tvmflow.compiler.lowering.tiled.fusion import Fusion
@@ -79,7 +78,7 @@ class Assembler:
         earlier = [(member, self._fusion.anchor_of[member]) for member in self._nests.get(result, ())]
         ways: dict[str, Algorithm]
         if len(earlier) > 1:
-            ways = {DIRECT: functools.partial(attention, earlier)}
+            ways = attention_algorithms(earlier, anchor, self._context)
         elif earlier:
             ways = {
                 DIRECT: functools.partial(after_convolution, ANCHORS[anchor.operator].direct, *earlier[0])

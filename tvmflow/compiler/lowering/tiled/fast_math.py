@@ -13,14 +13,12 @@ import tvm_ffi
 from tvm import tirx
 
 from tvmflow.compiler.expressions import is_branch, nodes_in
-from tvmflow.compiler.lowering.legalise.scalars import hidden
+from tvmflow.compiler.lowering.legalise.scalars import ROUNDER, float32, hidden
 
 Expr: TypeAlias = tirx.Expr
 Bind = Callable[[Expr], Expr]
 
 _LOG2_E = 1 / math.log(2)
-_ROUNDER = 1.5 * 2**23
-"""Adding it leaves a small number's nearest integer in the low bits of the sum."""
 _ROUNDER_BITS = 0x4B400000
 _LN2_HIGH = 0.693359375
 """Few enough bits for its product with any exponent to be exact."""
@@ -53,8 +51,8 @@ def exp_of_negative(x: Expr) -> Expr:
     """For softmax, in which nothing overflows and the smallest terms needn't keep their last digits."""
     scope = _Scope()
     x = scope.bind(x)
-    result = _exp2(_at_least(-125, x * _float(_LOG2_E)), scope.bind)
-    return scope.closed(tirx.Select(x < _float(-86), _float(0), result))
+    result = _exp2(_at_least(-125, x * float32(_LOG2_E)), scope.bind)
+    return scope.closed(tirx.Select(x < float32(-86), float32(0), result))
 
 
 class _Scope:
@@ -103,18 +101,18 @@ def _can_be_named(expr: Expr) -> bool:
 def _exp(x: Expr, bind: Bind) -> Expr:
     """Write exp(x) as exp(rest) * 2**exponent, with the rest near zero."""
     bounded = bind(_at_most(89, x))
-    exponent = bind(tirx.reinterpret("int32", bounded * _float(_LOG2_E) + _float(_ROUNDER))) - _ROUNDER_BITS
+    exponent = bind(tirx.reinterpret("int32", bounded * float32(_LOG2_E) + float32(ROUNDER))) - _ROUNDER_BITS
     whole = exponent.astype("float32")
-    rest = bind(whole * _float(_LN2_HIGH - math.log(2)) + (whole * _float(-_LN2_HIGH) + bounded))
+    rest = bind(whole * float32(_LN2_HIGH - math.log(2)) + (whole * float32(-_LN2_HIGH) + bounded))
     # Two factors, so that the result overflows just where the true one does.
     half = exponent >> 1
     result = _polynomial(rest, _EXP_SERIES) * _two_to(half + 127) * _two_to(exponent - half + 127)
-    return tirx.Select(x < _float(-87.3), _float(0), result)
+    return tirx.Select(x < float32(-87.3), float32(0), result)
 
 
 def _exp2(power: Expr, bind: Bind) -> Expr:
     """A cheaper 2**power for powers within 126 of zero. It leaves the rounding of `power` uncorrected."""
-    power, biased = bind(power), _float(_ROUNDER + 127)
+    power, biased = bind(power), float32(ROUNDER + 127)
     rounded = bind(power + biased)
     fraction = bind(power - (rounded - biased))
     return _polynomial(fraction, _EXP2_SERIES) * _two_to(tirx.reinterpret("int32", rounded))
@@ -122,26 +120,26 @@ def _exp2(power: Expr, bind: Bind) -> Expr:
 
 def _sigmoid(x: Expr, bind: Bind) -> Expr:
     # The far tail is cut to zero, which also keeps slow subnormal numbers out of later kernels.
-    decay = _exp2(_at_least(-60, x * _float(-_LOG2_E)), bind)
-    return tirx.Select(x < _float(-80), _float(0), _float(1) / (decay + _float(1)))
+    decay = _exp2(_at_least(-60, x * float32(-_LOG2_E)), bind)
+    return tirx.Select(x < float32(-80), float32(0), float32(1) / (decay + float32(1)))
 
 
 def _tanh(x: Expr, bind: Bind) -> Expr:
-    growth = _exp2(_at_most(60, tirx.abs(x) * _float(2 * _LOG2_E)), bind)
-    return _odd(x, _SMALL_TANH, _float(1) - _float(2) / (growth + _float(1)), bind)
+    growth = _exp2(_at_most(60, tirx.abs(x) * float32(2 * _LOG2_E)), bind)
+    return _odd(x, _SMALL_TANH, float32(1) - float32(2) / (growth + float32(1)), bind)
 
 
 def _erf(x: Expr, bind: Bind) -> Expr:
-    step = bind(_float(1) / (_at_most(10, tirx.abs(x)) * _float(0.3275911) + _float(1)))
-    bell = _exp2(_at_least(-60, x * x * _float(-_LOG2_E)), bind)
-    return _odd(x, _SMALL_ERF, _float(1) - step * _polynomial(step, _ERF_SERIES) * bell, bind)
+    step = bind(float32(1) / (_at_most(10, tirx.abs(x)) * float32(0.3275911) + float32(1)))
+    bell = _exp2(_at_least(-60, x * x * float32(-_LOG2_E)), bind)
+    return _odd(x, _SMALL_ERF, float32(1) - step * _polynomial(step, _ERF_SERIES) * bell, bind)
 
 
 def _odd(x: Expr, series: Sequence[float], magnitude: Expr, bind: Bind) -> Expr:
     """An odd function: its series near zero, where `magnitude` loses its digits, and that elsewhere."""
     magnitude = bind(magnitude)
-    far = tirx.Select(x < _float(0), magnitude * _float(-1), magnitude)
-    return tirx.Select(tirx.abs(x) < _float(0.3), x * _polynomial(bind(x * x), series), far)
+    far = tirx.Select(x < float32(0), magnitude * float32(-1), magnitude)
+    return tirx.Select(tirx.abs(x) < float32(0.3), x * _polynomial(bind(x * x), series), far)
 
 
 def _sine(x: Expr, bind: Bind, *, ahead: float = 0) -> Expr:
@@ -152,24 +150,24 @@ def _sine(x: Expr, bind: Bind, *, ahead: float = 0) -> Expr:
     half_turns = bind(sum(fractions, rest) * tirx.const(2, "float64") + tirx.const(ahead, "float64"))
     nearest = bind(tirx.nearbyint(half_turns))
     offset = bind((half_turns - nearest).astype("float32"))
-    is_odd = tirx.reinterpret("uint32", nearest.astype("float32") + _float(_ROUNDER)) << 31
+    is_odd = tirx.reinterpret("uint32", nearest.astype("float32") + float32(ROUNDER)) << 31
     value = tirx.reinterpret("uint32", offset * _polynomial(bind(offset * offset), _SINE_SERIES))
     result = tirx.reinterpret("float32", value ^ is_odd)
-    return result if ahead else tirx.Select(tirx.abs(x) < _float(1e-4), x, result)
+    return result if ahead else tirx.Select(tirx.abs(x) < float32(1e-4), x, result)
 
 
 def _log(x: Expr, bind: Bind) -> Expr:
     """Write x as mantissa * 2**exponent, with the mantissa near one."""
-    is_tiny = x < _float(2.0**-126)
-    bits = tirx.reinterpret("int32", bind(tirx.Select(is_tiny, x * _float(2.0**23), x))) & 0x7FFFFFFF
+    is_tiny = x < float32(2.0**-126)
+    bits = tirx.reinterpret("int32", bind(tirx.Select(is_tiny, x * float32(2.0**23), x))) & 0x7FFFFFFF
     exponent = (bits - _ROOT_OF_HALF_BITS) >> 23
     mantissa = bind(tirx.reinterpret("float32", bits - exponent * 2**23))
-    ratio = bind((mantissa - _float(1)) / (mantissa + _float(1)))
-    whole = exponent.astype("float32") - tirx.Select(is_tiny, _float(23), _float(0))
-    result = whole * _float(math.log(2)) + ratio * _polynomial(bind(ratio * ratio), _LOG_SERIES)
-    finite = tirx.Select(x < _float(math.inf), result, x)
+    ratio = bind((mantissa - float32(1)) / (mantissa + float32(1)))
+    whole = exponent.astype("float32") - tirx.Select(is_tiny, float32(23), float32(0))
+    result = whole * float32(math.log(2)) + ratio * _polynomial(bind(ratio * ratio), _LOG_SERIES)
+    finite = tirx.Select(x < float32(math.inf), result, x)
     return tirx.Select(
-        x <= _float(0), tirx.Select(x < _float(0), _float(math.nan), _float(-math.inf)), finite
+        x <= float32(0), tirx.Select(x < float32(0), float32(math.nan), float32(-math.inf)), finite
     )
 
 
@@ -179,22 +177,18 @@ def _two_to(biased_exponent: Expr) -> Expr:
 
 # TVM's min and max give their second operand when either is NaN.
 def _at_least(bound: float, x: Expr) -> Expr:
-    return tirx.Max(_float(bound), x)
+    return tirx.Max(float32(bound), x)
 
 
 def _at_most(bound: float, x: Expr) -> Expr:
-    return tirx.Min(_float(bound), x)
+    return tirx.Min(float32(bound), x)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    result = _float(coefficients[-1])
+    result = float32(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = result * x + _float(coefficient)
+        result = result * x + float32(coefficient)
     return result
-
-
-def _float(value: float) -> Expr:
-    return tirx.const(value, "float32")
 
 
 _FUNCTIONS: dict[str, Callable[[Expr, Bind], Expr]] = {

@@ -8,7 +8,7 @@ import heapq
 from collections import defaultdict
 
 from tvmflow.compiler.lowering.tiled.fusion import Fusion
-from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Graph, Map, Node
+from tvmflow.compiler.lowering.tiled.nodes import NARROW, Anchor, Constant, Graph, Map, Node
 
 MOST_NESTED = 6
 LEAST_ATTENDED = 16
@@ -43,6 +43,10 @@ def is_light(anchor: Anchor) -> bool:
     return isinstance(weights, Constant) and weights.size <= MOST_LIGHT_STEPS * anchor.shape[1]
 
 
+def _has_packed_words(anchor: Anchor) -> bool:
+    return anchor.precision != "float32" and isinstance(anchor.inputs[1], Constant)
+
+
 class _Kernels:
     """The graph of the tensors that are stored."""
 
@@ -66,7 +70,7 @@ class _Kernels:
     def attention(self, result: Node) -> tuple[Node, ...]:
         """Return the scores and their softmax, if these are multiplied with values to give `result`."""
         mixing = self._anchor_of.get(result)
-        if mixing is None or (mixing.operator, mixing.precision) != ("matmul", "float32"):
+        if mixing is None or mixing.operator != "matmul" or _has_packed_words(mixing):
             return ()
         if not (probabilities := self._behind(mixing.inputs[0], "softmax", computes=False)):
             return ()
@@ -75,6 +79,7 @@ class _Kernels:
             return ()
         fits = (
             softmax.attributes["axis"] % rank == rank - 1
+            and self._anchor_of[scores].precision == mixing.precision
             and mixing.inputs[0].shape[:-1] == mixing.shape[:-1]
             and min(*scores.shape[-2:], mixing.shape[-1]) >= LEAST_ATTENDED
         )
@@ -100,7 +105,7 @@ class _Kernels:
 
         def is_wanted(stored: Node) -> bool:
             anchor = self._anchor_of.get(stored)
-            return anchor is not None and (anchor.operator, anchor.precision) == (operator, "float32")
+            return anchor is not None and anchor.operator == operator and not _has_packed_words(anchor)
 
         while self._uses[node] == 1 and None not in self._readers[node]:
             if node not in self._inlined:
@@ -112,7 +117,7 @@ class _Kernels:
                 for source in (node.inputs if only_batch_changes else node.aligned)
                 if any(map(is_wanted, self._sources[source] if source in self._inlined else [source]))
             ]
-            if len(paths) != 1 or node.branches or (node.computes and not computes):
+            if len(paths) != 1 or node.branches or (node.computes and not computes and node.operator != NARROW):
                 break
             (node,) = paths
         return None

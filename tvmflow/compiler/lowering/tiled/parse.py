@@ -187,6 +187,8 @@ def _anchor(call: relax.Call, operands: tuple[Node, ...], origin: SourceOperator
         return None
     if has_words(anchor) and operands[0].operator == WIDEN and _is_bfloat16(operands[1]):
         anchor.inputs = (operands[0].inputs[0], operands[1])
+    elif anchor.operator == "matmul" and all(operand.operator == WIDEN for operand in operands):
+        anchor.inputs = tuple(operand.inputs[0] for operand in operands)
     return anchor
 
 

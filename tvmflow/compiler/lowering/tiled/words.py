@@ -39,8 +39,7 @@ class Rows:
     def of(cls, anchor: Anchor, unit: VectorUnit) -> "Rows":
         data, window = anchor.inputs[0], Window.of(anchor) if "strides" in anchor.attributes else None
         along = CHANNEL if window else len(anchor.shape) - 1
-        storage = Storage.ending_in(anchor.shape, [along], unit)
-        storage = Storage(storage.order, (*storage.shape[:-1], max(storage.shape[-1], unit.lanes)))
+        storage = with_whole_vector(Storage.ending_in(anchor.shape, [along], unit), unit)
         if window and (set(window.size) != {1} or any(anchor.attributes["padding"])):
 
             def in_window(kernel: Kernel, at: Sequence[tirx.Expr]) -> tirx.Expr:
@@ -87,10 +86,8 @@ def product(instruction: Instruction, kernel: Kernel, anchor: Anchor) -> Core:
     weights, rows = anchor.inputs[1], Rows.of(anchor, kernel.unit)
     assert isinstance(weights, Constant)
     steps, lanes, window = instruction.steps, kernel.unit.lanes, rows.window
-    shape, depth = with_spare_rows(rows.view.shape), _rounded_up(rows.depth, steps * instruction.words)
-    if instruction.uses_tiles:
-        shape = (*shape[:-2], _rounded_up(shape[-2], 2 * instruction.rows), shape[-1])
-    source = rows.stage(kernel, shape, depth, lambda value: _as_left(value, instruction))
+    shape, depth = whole_sizes(instruction, rows.view.shape, rows.depth)
+    source = rows.stage(kernel, shape, depth, lambda value: as_left(value, instruction))
     size = tuple(window.size) if window else ()
 
     def by_column() -> Array:
@@ -130,11 +127,28 @@ def product(instruction: Instruction, kernel: Kernel, anchor: Anchor) -> Core:
         lambda at: core(*at) if offsets is None else wrapping(tirx.Add, core(*at), offsets(at[-1])),
         2 * anchor.size * rows.depth * math.prod(size),
         view=rows.view,
-        rewrite=lambda function: function.with_attr(ATTRIBUTE, instruction.name),
+        rewrite=naming(instruction),
     )
 
 
-def _as_left(value: tirx.Expr, instruction: Instruction) -> tirx.Expr:
+def with_whole_vector(storage: Storage, unit: VectorUnit) -> Storage:
+    """An instruction has no narrower form."""
+    return Storage(storage.order, (*storage.shape[:-1], max(storage.shape[-1], unit.lanes)))
+
+
+def whole_sizes(instruction: Instruction, result: tuple[int, ...], depth: int) -> tuple[tuple[int, ...], int]:
+    """Return the shape of a core with spare rows, and a depth, that the instruction takes with no rest."""
+    shape = with_spare_rows(result)
+    if instruction.uses_tiles:
+        shape = (*shape[:-2], _rounded_up(shape[-2], 2 * instruction.rows), shape[-1])
+    return shape, _rounded_up(depth, instruction.steps * instruction.words)
+
+
+def naming(instruction: Instruction) -> Callable[[tirx.PrimFunc], tirx.PrimFunc]:
+    return lambda function: function.with_attr(ATTRIBUTE, instruction.name)
+
+
+def as_left(value: tirx.Expr, instruction: Instruction) -> tirx.Expr:
     """An instruction that takes only signed bytes gets them less 128, which the offsets make up for."""
     if instruction.left == "float32":
         return widened(value)
