@@ -41,7 +41,9 @@ def run_tvmflow(case: Case, passed: Path) -> Verdict:
         path = Path(folder, "case.onnx")
         path.write_bytes(case.model)
         try:
-            files = models.load(Settings(model=str(path), input=shapes)).save(Path(folder, "model"))
+            files = models.load(Settings(model=str(path), input=shapes, strict=True)).save(
+                Path(folder, "model")
+            )
             mark = passed / _fingerprint(onnx.load(files.prepared), case)
             if mark.exists():
                 return "right", ""

@@ -45,8 +45,8 @@ def main() -> None:
     parser.add_argument("--model", default="yolov11n", help="a zoo name or a path")
     parser.add_argument("--copies", type=int, default=10)
     arguments = parser.parse_args()
-    measure(find_onnx("conv_pool").model)  # The imports aren't counted.
-    model, totals = find_onnx(arguments.model).model, []
+    measure(find_onnx(Settings(model="conv_pool")).model)  # The imports aren't counted.
+    model, totals = find_onnx(Settings(model=arguments.model)).model, []
     print("| Copies | Nodes | Repairs, CPU s | Import and tasks, CPU s |\n|---|---|---|---|")
     for copies in (1, arguments.copies):
         repairs, tasks = measure(side_by_side(model, copies))

@@ -4,13 +4,14 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
 from tvmflow.errors import InputError, did_you_mean
+from tvmflow.python_address import PythonAddress, python_address
 
 
 def run_file(path: Path) -> dict[str, Any]:
@@ -28,20 +29,59 @@ def run_file(path: Path) -> dict[str, Any]:
     return vars(module)
 
 
-def call_function(path: Path, name: str) -> object:
+def call_function(path: Path, name: str, arguments: Mapping[str, object] | None = None) -> object:
     """Run the file, and return what its function returns."""
-    function = _function(path, name)
-    with _blaming(f"{path.name}:{name}", path):
-        return function()
+    return call(_function(path, name), f"{path.name}:{name}", path, arguments or {})
+
+
+def call(
+    function: Callable[..., object], subject: str, path: Path, arguments: Mapping[str, object]
+) -> object:
+    """`arguments` are those of `--arg`."""
+    try:
+        (signature := inspect.signature(function)).bind(**arguments)
+    except TypeError as error:
+        unknown = next((name for name in arguments if name not in signature.parameters), "")
+        hint = did_you_mean(unknown, signature.parameters) if unknown else ""
+        problem = f"has no argument {unknown!r}" if unknown else f"is {error}"
+        raise InputError(f"{subject}{signature} {problem}.{hint} Pass each as --arg NAME=VALUE.") from None
+    with _blaming(subject, path):
+        return function(**{name: _with_tuples(value) for name, value in arguments.items()})
+
+
+def require_address(address: str, flag: str) -> PythonAddress:
+    found = python_address(address)
+    if found is None or not found.name.isidentifier():
+        raise InputError(f"{flag} takes FILE.py:FUNCTION, not {address!r}.")
+    return found
+
+
+def require_function(address: str, flag: str) -> None:
+    """The file may import TVM, so it is only looked for."""
+    if not Path(file := require_address(address, flag).file).is_file():
+        raise InputError(f"{flag}: there is no file {file}. Check the path.")
+
+
+def reference_function(address: str, arguments: Mapping[str, object]) -> Callable[..., object]:
+    """Return the user's reference, as a function of the inputs. It gets those `arguments` that it names."""
+    file, name = require_address(address, "--reference")
+    function = _function(path := Path(file), name)
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+    def reference(*inputs: object) -> object:
+        later = list(parameters)[len(inputs) :]
+        named = {key: _with_tuples(value) for key, value in arguments.items() if takes_all or key in later}
+        with _blaming(f"{path.name}:{name}", path):
+            return function(*inputs, **named)
+
+    return reference
 
 
 def error_function(address: str) -> Callable[..., float]:
     """Return the user's measure, as a function of a sample's outputs, the reference's, and the sample."""
-    file, _, name = address.rpartition(":")
-    if not (file.lower().endswith(".py") and name.isidentifier()):
-        raise InputError(f"--error takes FILE.py:FUNCTION, not {address!r}.")
-    path = Path(file)
-    function = _function(path, name)
+    file, name = require_address(address, "--error")
+    function = _function(path := Path(file), name)
     count = next((count for count in (3, 2) if _takes(function, count)), None)
     if count is None:
         raise InputError(
@@ -59,6 +99,11 @@ def error_function(address: str) -> Callable[..., float]:
             ) from None
 
     return measure
+
+
+def _with_tuples(value: object) -> object:
+    """JSON has only lists, and a shape is a tuple."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _function(path: Path, name: str) -> Any:

@@ -1,7 +1,6 @@
-# A trained sentence encoder from the Hugging Face hub, compiled for one sentence of up to 128 tokens.
+# A trained sentence encoder from the Hugging Face hub, for up to 32 sentences of up to 128 tokens.
 model: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 name: minilm
-input:
-  input_ids: 1x128
-  attention_mask: 1x128
-  token_type_ids: 1x128
+axis:
+  sequence_length: 1..128
+  batch_size: 1..32

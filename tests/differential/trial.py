@@ -61,7 +61,9 @@ def verdict_on(model, samples, graph=None, variant=0):
         np.savez(folder / "data.npz", **samples)
         data = {"data": str(folder / "data.npz"), "store_data": True} if samples else {}
         try:
-            files = models.load(Settings(model=str(folder / "case.onnx"), **data)).save(folder / "model")
+            files = models.load(Settings(model=str(folder / "case.onnx"), strict=True, **data)).save(
+                folder / "model"
+            )
             compiled = first_compiled(files, folder / "compiled", graph, variant, environment)
         except InputError as error:
             return Verdict("refused", str(error))

@@ -52,7 +52,7 @@ def _cells(row: "ListedVersion") -> list[str]:
     from tvmflow.report import text
 
     return [
-        row.name,
+        " ".join(filter(None, [row.name, row.function])),
         str(row.version),
         ",".join(row.aliases) or "-",
         row.target,
@@ -91,7 +91,8 @@ def verify(
 
     result = verify(address, measure, data)
     verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
-    lines = [f"{result.model_uri} {verb} with {REFERENCE_NAMES[result.reference]}."]
+    kinds = (*result.also, result.reference)
+    lines = [f"{result.model_uri} {verb} with {' and '.join(REFERENCE_NAMES[kind] for kind in kinds)}."]
     if tried := inputs_tried(result.checked_on):
         lines.append(tried)
     if result.latency_ms:
@@ -112,6 +113,7 @@ def rebuild(
     threads: Annotated[str | None, as_for_tune("threads")] = None,
     time: Annotated[str | None, as_for_tune("time", "Also search for this long. Default: no search.")] = None,
     alias: Annotated[str | None, as_for_tune("alias")] = None,
+    axis: Annotated[list[str] | None, as_for_tune("axis", "Other sizes for a dynamic axis.")] = None,
     data: Annotated[str | None, as_for_tune("data", DATA_HELP)] = None,
     store_data: Annotated[bool, typer.Option("--store-data", help=BY_NAME["store_data"].help)] = False,
     as_json: Json = False,
@@ -120,8 +122,8 @@ def rebuild(
     from tvmflow.workflows.rebuild import rebuild
 
     options = {"target": target, "measure": measure, "threads": threads, "time": time, "alias": alias}
-    samples = {"data": data, "store_data": store_data or None}
-    watch(lambda observer: rebuild(address, options | samples, observer), as_json)
+    inputs = {"axis": axis or None, "data": data, "store_data": store_data or None}
+    watch(lambda observer: rebuild(address, options | inputs, observer), as_json)
 
 
 def export(

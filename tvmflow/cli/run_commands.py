@@ -43,7 +43,7 @@ def runs(
         rows = [
             [
                 run.run_id[:8],
-                run.name,
+                " ".join(filter(None, [run.name, run.function])),
                 f"{run.started.astimezone():%Y-%m-%d %H:%M}",
                 run.ending,
                 text.number(run.latency_ms),

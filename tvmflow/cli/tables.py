@@ -46,4 +46,6 @@ def print_comparison(comparison: "Comparison", most_tasks: int | None) -> None:
             typer.echo()
     if len(shown) < len(comparison.tasks):
         typer.echo(f"{len(comparison.tasks) - len(shown)} more tasks have less effect: see --all or --html.")
+    for edit in comparison.edits.values():
+        typer.echo(f"{edit}\n")
     typer.echo("\n".join(views.verdicts(comparison)))

@@ -85,7 +85,7 @@ def _tune(options: dict[str, object], as_json: bool, *folders: Path) -> None:
 
 
 def _parameter(option: Option) -> inspect.Parameter:
-    kind: Any = list[str] if option.name == "input" else str if option.metavar else bool
+    kind: Any = list[str] if option.is_repeatable else str if option.metavar else bool
     flags = option.flag if option.metavar else f"{option.flag}/--no-{option.flag[2:]}"
     declared = (
         typer.Argument(metavar=option.metavar, help=option.help, show_default=False)

@@ -2,7 +2,7 @@
 
 A model goes through the folders in this order:
 
-1. `frontend` imports it as a Relax module: `sources.import_model`.
+1. `frontend` imports it as a Relax module: `sources.import_entries`.
 2. `lowering` cuts it into unscheduled kernels and their tasks. `pipeline.lower_imported`, beside this file,
    lists all of those passes in order.
 3. `schedules` constructs a kernel's schedule from its structure: `construct.construct`.

@@ -6,7 +6,7 @@ from tvm import relax
 
 from tvmflow.compiler.frontend.importer import Imported
 from tvmflow.compiler.frontend.lone_kernel import LoneKernel
-from tvmflow.compiler.frontend.sources import import_model
+from tvmflow.compiler.frontend.sources import import_entries
 from tvmflow.compiler.lowering.constants import fold_constants
 from tvmflow.compiler.lowering.halves import multiply_halves
 from tvmflow.compiler.lowering.legalise import dispatch_ops, legalise_ops
@@ -18,6 +18,7 @@ from tvmflow.compiler.lowering.tiled.assembly import Assembler
 from tvmflow.compiler.lowering.tiled.fusion import fuse
 from tvmflow.compiler.lowering.tiled.nesting import nest
 from tvmflow.compiler.lowering.tiled.parse import UnsupportedGraph, parse
+from tvmflow.compiler.lowering.tiled.tasks import Known
 from tvmflow.compiler.lowering.top_k import select_from_long_rows
 from tvmflow.compiler.target.describe import tvm_target
 from tvmflow.compiler.workload import encode
@@ -25,13 +26,15 @@ from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Extracted, ExtractTasks
 from tvmflow.domain.plan import GraphPlan
-from tvmflow.domain.task import SPLIT_SUFFIX
+from tvmflow.domain.task import SPLIT_SUFFIX, Task
+
+MOST_TIR = 50_000
 
 
 def lower_imported(
-    imported: Imported, graph: GraphPlan, environment: Environment, variants: Mapping[str, str]
+    imported: Imported, graph: GraphPlan, environment: Environment, variants: Mapping[str, str], known: Known
 ) -> Lowered:
-    """Lower what `import_model` returned, with the named variant of each task, or else the task's first."""
+    """Lower one function of a model, with the named variant of each task, or else the task's first."""
     module, passes = imported.module, relax.transform
     uncut = {key: name.removesuffix(SPLIT_SUFFIX) for key, name in variants.items()}
 
@@ -53,7 +56,7 @@ def lower_imported(
         # Join the kernels of attention, and those of a normalisation that is written out.
         nests = nest(nodes, fusion)
         # Choose each stored tensor's layout, write its kernel in each variant, and group those into tasks.
-        lowered = Assembler(nodes, fusion, nests, graph.layout, environment, uncut).assemble()
+        lowered = Assembler(nodes, fusion, nests, graph.layout, environment, uncut, known).assemble()
 
     else:
         # This is TVM's `static_shape_tuning` pipeline up to where it tunes, with three passes of ours.
@@ -90,13 +93,31 @@ def lower_imported(
 
 
 def extract_tasks(job: ExtractTasks) -> Extracted:
-    imported = import_model(job.model)
-    try:
-        lowered = lower_imported(imported, job.graph, job.environment, {})
-    except UnsupportedGraph as reason:
-        return Extracted((), imported.inputs, imported.outputs, declined=str(reason))
-    given = {}
-    if isinstance(imported, LoneKernel) and imported.trace is not None:
-        workload = encode(lowered.module[imported.kernel])
-        given[workload.hash] = Candidate(origin=Origin.GIVEN, trace=imported.trace)
-    return Extracted(lowered.tasks, imported.inputs, imported.outputs, given)
+    tasks: dict[str, Task] = {}
+    given: dict[str, Candidate] = {}
+    known: Known = {}
+    ends = []
+    for entry in import_entries(job.model):
+        ends.append((entry.inputs, entry.outputs))
+        for imported in (step for step in entry.steps if isinstance(step, Imported)):
+            try:
+                lowered = lower_imported(imported, job.graph, job.environment, {}, known)
+            except UnsupportedGraph as reason:
+                return Extracted((), *ends[0], declined=str(reason))
+            for task in lowered.tasks:
+                tasks[task.key] = _together(tasks[task.key], task) if task.key in tasks else task
+            if isinstance(imported, LoneKernel):
+                kernel, key = lowered.module[imported.kernel], lowered.task_of_kernel[imported.kernel]
+                tasks[key] = tasks[key].changed(tir=kernel.script()[:MOST_TIR])
+                if imported.trace is not None:
+                    given[encode(kernel).hash] = Candidate(origin=Origin.GIVEN, trace=imported.trace)
+    if len(ends) > 1:
+        tasks = {key: task.changed(calls=task.calls / len(ends)) for key, task in tasks.items()}
+    return Extracted(tuple(tasks.values()), *ends[0], given)
+
+
+def _together(first: Task, second: Task) -> Task:
+    nodes, cores = (
+        (*dict.fromkeys(getattr(first, name) + getattr(second, name)),) for name in ("nodes", "cores")
+    )
+    return first.changed(calls=first.calls + second.calls, nodes=nodes, cores=cores)

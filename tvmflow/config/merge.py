@@ -6,7 +6,7 @@ from typing import Any
 
 from tvmflow.config.device_address import is_remote
 from tvmflow.config.machine import usable_cores
-from tvmflow.config.options import parse_options
+from tvmflow.config.options import OPTIONS, parse_options
 from tvmflow.config.project import project_file, read_options
 from tvmflow.config.settings import Settings
 from tvmflow.domain.plan import EVOLUTIONARY
@@ -20,21 +20,22 @@ def settings_from(given: Mapping[str, object], folders: Sequence[Path] = ()) -> 
     """
     direct = parse_options(given, [Path.cwd(), *folders])
     config = direct.pop("config", None)
-    options = _over(read_options(Path(str(config))) if config else {}, direct)
+    options = over(read_options(Path(str(config))) if config else {}, direct)
     if "model" not in options:
         raise InputError("Name a model to tune, as in `tvmflow tune yolov11n` or `tvmflow tune model.onnx`.")
     if file := project_file(Path(options["model"])):
         project = read_options(file)
         if "model" not in project:
             raise InputError(f"{file} names no model. Add a line such as `model: model.onnx`.")
-        options = _over(project, options) | {"model": project["model"]}
+        options = over(project, options) | {"model": project["model"]}
     _refuse_contradictions(options)
     return Settings.model_validate(_dependent_defaults(options) | options)
 
 
-def _over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
-    shapes = weaker.get("input", {}) | stronger.get("input", {})
-    return weaker | stronger | {"input": shapes}
+def over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+    """Each shape, axis and argument stands by itself."""
+    names = (option.name for option in OPTIONS if option.is_repeatable)
+    return weaker | stronger | {name: weaker.get(name, {}) | stronger.get(name, {}) for name in names}
 
 
 def _dependent_defaults(options: dict[str, Any]) -> dict[str, Any]:

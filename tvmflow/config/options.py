@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import get_args
 
 from tvmflow.config import values
-from tvmflow.config.settings import ExecutorName, Layout, Space
+from tvmflow.config.settings import ExecutorName, Layout, Signature, Space
 from tvmflow.domain.plan import STRATEGIES
 from tvmflow.domain.precision import Precision
-from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError, did_you_mean
+from tvmflow.python_address import python_address
 
 MAX_COUNT = 10**9
 MAX_THREADS = 4096
-_FILE_SUFFIXES = (".onnx", ".npz", ".py", ".yaml", ".yml")
+_FILE_SUFFIXES = (".onnx", ".pt2", ".npz", ".py", ".yaml", ".yml")
 _LAYOUT_NICKNAMES = {"nhwc": "channels_last", "nchw": "channels_first"}
 
 
@@ -29,6 +29,11 @@ class Option:
     help: str
     names_file: bool = False
     """Its value may be a relative path."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Its value is a dict, to which each use of the option adds."""
+        return "NAME=" in (self.metavar or "")
 
     @property
     def flag(self) -> str:
@@ -83,7 +88,7 @@ MODEL = Option(
     "model",
     "MODEL",
     values.text,
-    "A zoo name, an .onnx file, hf://OWNER/REPO/FILE.onnx, a models:/ or runs:/ address, "
+    "A zoo name, an .onnx or .pt2 file, hf://OWNER/REPO/FILE.onnx, a models:/ or runs:/ address, "
     "FILE.py:FUNCTION, or a folder with a project.yaml.",
     names_file=True,
 )
@@ -101,6 +106,18 @@ OPTIONS = (
     Option(
         "input", "NAME=SHAPE", values.input_shapes, "Fix an input's shape: images=1x3x224x224. Repeatable."
     ),
+    Option(
+        "axis", "NAME=SIZES", values.axis_sizes, "The sizes of a dynamic axis: 1..128, or 32,64. Repeatable."
+    ),
+    Option("arg", "NAME=VALUE", values.arguments, "An argument of the FILE.py:FUNCTION. Repeatable."),
+    Option(
+        "reference",
+        "FILE.py:FUNCTION",
+        values.text,
+        "Check against your numpy function too.",
+        names_file=True,
+    ),
+    Option("signature", "tensors|source", _one_of(Signature), "source keeps how the MLflow model is called."),
     Option(
         "data", "PATH", values.text, "An .npz of sample inputs by name, or a folder of them.", names_file=True
     ),
@@ -142,7 +159,7 @@ OPTIONS = (
     ),
     Option("error", "FILE.py:FUNCTION", values.text, "Your own measure of that error.", names_file=True),
     Option("resolve", None, values.flag, "Retry failed tasks. With --no-resolve they are only diagnosed."),
-    Option("strict", None, values.flag, "Exit with 1 if a task gets a default schedule, or your own fails."),
+    Option("strict", None, values.flag, "Allow no default schedule, and no part in ONNX Runtime."),
     Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),
     Option("experiment", "NAME", values.text, "The MLflow experiment."),
     Option("config", "FILE", values.text, "A YAML file of options. Those given here win.", names_file=True),

@@ -36,6 +36,11 @@ def read_sweep(path: Path) -> dict[str, list[object]]:
         raise InputError(f"In {path}: sweep must list values for each option, as in `seed: [0, 1, 2]`.")
     arms: dict[str, list[object]] = {}
     for key, listed in grid.items():
+        if key == "arg" and isinstance(listed, dict):  # Each argument is an axis of the grid.
+            for name, values in listed.items():
+                each = values if isinstance(values, list) else [values]
+                arms[f"{key}.{name}"] = [_parse({key: {name: value}}, path)[key] for value in each]
+            continue
         for value in listed if isinstance(listed, list) else [listed]:
             for name, parsed in _parse({str(key): value}, path).items():
                 arms.setdefault(name, []).append(parsed)

@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, JsonValue
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.plan import DESCENT
 from tvmflow.domain.precision import Precision
 
 Space = Literal["auto", "stock"]
+Signature = Literal["tensors", "source"]
 ExecutorName = Literal["local", "ray"]
 Layout = Literal["auto", "channels_last", "channels_first"]
 
@@ -25,6 +26,12 @@ class Settings(Frozen):
     """A shell pattern: only tasks whose key matches are searched."""
     records: str | None = None
     input: dict[str, tuple[int, ...]] = {}
+    axis: dict[str, str] = {}
+    """The sizes of each dynamic axis, as `1..128` or `32,64`."""
+    arg: dict[str, JsonValue] = {}
+    reference: str | None = None
+    """`FILE.py:FUNCTION` of the user's own numpy function."""
+    signature: Signature = "tensors"
     data: str | None = None
     store_data: bool = False
     space: Space = "auto"

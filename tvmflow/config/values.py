@@ -4,6 +4,7 @@ Each raises InputError with a phrase that reads on from the option's name. Pydan
 values, and what is left here is the spellings that it lacks and the words of the messages.
 """
 
+import ast
 import json
 import math
 import operator
@@ -158,6 +159,68 @@ def input_shapes(value: object) -> dict[str, Shape]:
         if shapes.setdefault(name, parsed) != parsed:
             raise InputError(f"gives {name!r} two different shapes.")
     return shapes
+
+
+def sizes_of(text: str) -> Sequence[int]:
+    """Read what `axis_sizes` gave."""
+    low, is_range, high = text.partition("..")
+    return range(int(low), int(high) + 1) if is_range else [int(size) for size in text.split(",")]
+
+
+def axis_sizes(value: object) -> dict[str, str]:
+    """Read `NAME=1..128` and `NAME=32,64`, as text or as a mapping. Sizes may be a range or a list."""
+
+    def normal(given: Any) -> str:
+        if isinstance(given, range) and given.step == 1 and given:
+            given = f"{given[0]}..{given[-1]}"
+        elif isinstance(given, list | tuple | range):
+            given = ",".join(map(str, given))
+        typed = re.sub(r"\s+", "", str(given)).strip(",;[]()")
+        if (ends := re.fullmatch(r"(\d{1,9})(?:\.\.\.?|-)(\d{1,9})", typed)) and int(ends[1]) <= int(ends[2]):
+            return f"{int(ends[1])}..{int(ends[2])}"
+        if re.fullmatch(r"\d{1,9}(,\d{1,9})*", typed):
+            return ",".join(map(str, sorted(set(map(int, typed.split(","))))))
+        raise InputError(
+            f"has the sizes {shown(given)}. Write a range such as 1..128, or a list such as 32,64."
+        )
+
+    pairs = _assignments(value, r"[^\s=,;\d][^\s=,;]*", "sequence_length=1..128")
+    return without_repeats([(name, normal(sizes)) for name, sizes in pairs])
+
+
+def arguments(value: object) -> dict[str, Any]:
+    """Read `NAME=VALUE`. Typed text is a Python literal if it can be, and else stays text."""
+
+    def literal(given: object) -> object:
+        if isinstance(value, Mapping) or not isinstance(given, str):
+            return meant(given)
+        try:
+            return ast.literal_eval({"true": "True", "false": "False"}.get(given, given))
+        except (ValueError, SyntaxError):
+            return given
+
+    def plain(name: str, given: object) -> object:
+        if not name.isidentifier():
+            raise InputError(f"names {name!r}, which can't be an argument of a Python function.")
+        try:
+            return json.loads(json.dumps(given, allow_nan=False))
+        except (TypeError, ValueError):
+            raise InputError(f"gives {name} {shown(given)}. Pass numbers, text, or tuples of them.") from None
+
+    pairs = _assignments(value, r"[A-Za-z_]\w*", "tile=16")
+    return without_repeats([(name, plain(name, literal(given))) for name, given in pairs])
+
+
+def _assignments(value: object, name: str, example: str) -> list[tuple[str, object]]:
+    """One string may hold several, since `mlflow run` takes each parameter only once."""
+    if isinstance(value, Mapping):
+        return [(str(key), item) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [pair for item in value for pair in _assignments(item, name, example)]
+    pairs = [piece.partition("=") for piece in re.split(rf"[,;]\s*(?={name}\s*=)", str(value))]
+    if not all(key.strip() and given.strip() for key, _, given in pairs):
+        raise InputError(f"needs a name and its value, as in {example}, not {shown(value)}.")
+    return [(key.strip(), given.strip()) for key, _, given in pairs]
 
 
 def without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:

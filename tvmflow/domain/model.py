@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
+from pydantic import JsonValue
+
 from tvmflow.domain.frozen import Frozen
+from tvmflow.runtime.program import Axis
 
 SEEDED_NOTICE = (
     "This model has seeded weights, not trained ones: its speed is real, its predictions mean nothing. "
@@ -34,6 +37,8 @@ class ModelInfo(Frozen):
     """Where it came from: a zoo name, an absolute path or an address."""
     sha256: str
     """Of the graph, its weights and its input shapes."""
+    weights_sha256: str | None = None
+    """Of the graph and its weights alone. The first release had none."""
     weights: Literal["seeded", "trained", "none"]
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
@@ -41,6 +46,16 @@ class ModelInfo(Frozen):
     training_run_id: str | None = None
     hub_commit: str | None = None
     """The commit that an `hf://` address was downloaded from."""
+    function: str | None = None
+    arguments: dict[str, JsonValue] = {}
+    """Of `--arg`."""
+    metadata: dict[str, JsonValue] = {}
+    """The source's own, such as the names of its classes."""
+
+    @property
+    def call(self) -> str | None:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return self.function and f"{self.function}({arguments})"
 
 
 class GraphFacts(Frozen):
@@ -54,6 +69,10 @@ class GraphFacts(Frozen):
     """Those whose default value has become a constant."""
     input_errors: tuple[str, ...] = ()
     """Of a prepared model: what each flag in its last output means."""
+    values: dict[str, int] = {}
+    """Of a prepared model: the inputs that switch it, with the value that it is for."""
+    axes: tuple[Axis, ...] = ()
+    """Of a prepared model: those that it and the other entries serve."""
 
     @classmethod
     def of(cls, metadata: Iterable[Any]) -> Self:
@@ -65,7 +84,7 @@ class ModelFiles:
     """A checked model on disk, as workers read it."""
 
     source: Path
-    """The user's model as the reference runs it: an ONNX file with fixed shapes, or a Python file."""
+    """The user's model as the reference runs it: an ONNX file with pinned noise, or a Python file."""
     prepared: Path
     """What TVM imports: the source after repairs, or the file of what a Python function returned."""
     samples: Path | None = None
@@ -80,6 +99,20 @@ class ModelFiles:
     """With `--precision`: the prepared model before it was lowered. The file exists only while it is."""
     sample_set: tuple[Path, ...] = ()
     """With `--precision`: an `.npz` for each sample."""
+    other_entries: tuple[Path, ...] = ()
+    """What TVM imports for each entry after the first."""
+    random_source: Path | None = None
+    """The source as it is, if it draws random numbers."""
+    arguments: str = "{}"
+    """Of `--arg`, as JSON."""
+    own_reference: str | None = None
+    """`FILE.py:FUNCTION` of `--reference`."""
+    by_pytorch: Path | None = None
+    """An `.npz` with the inputs that PyTorch ran its module on, and then its outputs."""
+
+    @property
+    def original(self) -> Path:
+        return self.random_source or self.source
 
     @property
     def is_lowered(self) -> bool:
@@ -106,7 +139,7 @@ class ModelFiles:
     @property
     def shareable(self) -> Self:
         """The same model, with samples that may be stored."""
-        return replace(self, samples=self.generated, private=False) if self.private else self
+        return replace(self, samples=self.generated, private=False, by_pytorch=None) if self.private else self
 
     @property
     def reference(self) -> Literal["onnxruntime", "unscheduled"]:

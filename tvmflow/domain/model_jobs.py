@@ -77,7 +77,7 @@ class ProfileModel(Job[dict[str, float]]):
     compiled: Compiled
     model: ModelFiles | Given
     environment: Environment
-    calls: dict[str, int] = field(default_factory=dict)
+    calls: dict[str, float] = field(default_factory=dict)
     """How often the model calls each task. Without it, as often as the task's busiest kernel."""
 
 

@@ -12,7 +12,7 @@ from tvmflow.errors import MachineError
 from tvmflow.runtime.errors import NewerFormatError
 from tvmflow.runtime.program import Program, program_fields
 
-ReferenceKind = Literal["onnxruntime", "evaluator", "given", "unscheduled", "repaired"]
+ReferenceKind = Literal["onnxruntime", "evaluator", "given", "unscheduled", "repaired", "pytorch", "function"]
 """What a model's outputs are checked against. The last shares our repairs, so it verifies nothing."""
 
 REFERENCE_NAMES = {
@@ -21,9 +21,13 @@ REFERENCE_NAMES = {
     "repaired": "the unscheduled build of the repaired model",
     "given": "the given outputs",
     "unscheduled": "the unscheduled build",
+    "pytorch": "PyTorch",
+    "function": "your reference function",
 }
 
 SAMPLES = "the samples"
+PARTS = "onnxruntime"
+"""It stands for a task wherever the parts that run in ONNX Runtime are timed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +87,8 @@ class Verification(Frozen):
     """The outputs in which the model agrees with an exact evaluation, and the reference doesn't."""
     unstable: tuple[str, ...] = ()
     """The outputs that differed on the samples, but only where the reference isn't stable."""
+    also: tuple[ReferenceKind, ...] = ()
+    """The user's own references that it agrees with too."""
 
     @classmethod
     def of_crash(cls, reference: ReferenceKind, library: Library, problem: str) -> Self:
@@ -99,6 +105,10 @@ class Verification(Frozen):
     @property
     def verifies(self) -> bool:
         return self.passed and self.reference != "repaired"
+
+    @property
+    def against(self) -> str:
+        return " and ".join(REFERENCE_NAMES[kind] for kind in (*self.also, self.reference))
 
     @property
     def problems(self) -> list[str]:
@@ -139,6 +149,11 @@ class Verification(Frozen):
                 "Neither ONNX Runtime nor ONNX's reference evaluator can run the original model, so nothing "
                 "can verify this one. Export it with an opset and types that ONNX Runtime has."
             )
+        if self.reference == "unscheduled" and not self.also:
+            caveats.append(
+                "Only the schedule was checked: the model was compared with itself, unscheduled. To check "
+                "what it computes, pass a numpy function with --reference FILE.py:FUNCTION."
+            )
         if self.needs_data:
             caveats.append("Generated samples can't drive this model, so `verify` and `rebuild` need --data.")
         return caveats
@@ -148,8 +163,18 @@ class Verification(Frozen):
         return [one.name for one in self.outputs if one.depends_on_input is False]
 
 
+class EntryTiming(Frozen):
+    sizes: dict[str, int]
+    """Of each axis, and the value of each switch."""
+    seconds: Seconds
+    reference_seconds: Seconds | None = None
+
+
 class Timing(Frozen):
-    """Medians over rounds that alternate between the model and its reference."""
+    """Medians over rounds that alternate between the model and its reference.
+
+    Of a model with several entries, a call's time is the mean of one call of each.
+    """
 
     seconds: Seconds
     reference_seconds: Seconds | None = None
@@ -159,6 +184,8 @@ class Timing(Frozen):
     speedup_interval: tuple[float, float] | None = None
     """The 90% interval of that median. None in what the first release stored."""
     rounds: int
+    entries: tuple[EntryTiming, ...] = ()
+    """Empty for a model with one."""
     tasks: dict[str, Speedup] = {}
     """Against another build: each task's speed-up inside the model, where that was asked for."""
     task_seconds: tuple[dict[str, float], dict[str, float]] | None = Field(default=None, exclude=True)

@@ -29,6 +29,8 @@ class Provenance(Frozen):
     """The source model's file in `source/`. None for a model that a user's own script built."""
     function: str | None = None
     """The function to call in a Python source."""
+    reference: str | None = None
+    """The function of `--reference`, whose file is stored with the source."""
     settings: dict[str, str] = {}
     """The options that decide its kernels, and so which records apply, and its generated samples."""
     plan: BuildPlan | None = None
@@ -54,6 +56,12 @@ class Provenance(Frozen):
     @property
     def build_plan(self) -> BuildPlan:
         return self.plan or BuildPlan.first(self.model.inputs, self.settings.get("precision"))
+
+    @property
+    def shapes_text(self) -> str:
+        return (
+            self.build_plan if self.build_plan.inputs else BuildPlan.first(self.library.inputs, None)
+        ).shapes_text
 
     @property
     def precision(self) -> str:

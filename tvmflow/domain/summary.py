@@ -37,6 +37,14 @@ class FailureSummary(Frozen):
     outcome: TaskStatus
 
 
+class HandSchedule(Frozen):
+    """The user's own schedule of a kernel against the one that was kept, from timings side by side."""
+
+    latency_ms: float
+    tuned_latency_ms: float
+    speedup: float
+
+
 class Summary(Frozen):
     format_version: int = 1
     run_id: str
@@ -51,6 +59,9 @@ class Summary(Frozen):
     search_speedup: float | None = None
     """Of the kept model over the first one, side by side. None without search."""
     search_speedup_interval: tuple[float, float] | None = None
+    hand_schedule: HandSchedule | None = None
+    onnx_runtime_share: float | None = None
+    """Of the model's time, in the parts that TVM can't compile. None without any."""
     precision: str = "model"
     """The value of `--precision`, or `model` if nothing was lowered."""
     error: float | None = None

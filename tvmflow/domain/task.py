@@ -45,7 +45,8 @@ class Task(Frozen):
     key: str
     """Its operators and shapes, in letters, digits, `_`, `-` and `.`. The same in every run."""
     operators: tuple[str, ...] = ()
-    calls: int = 1
+    calls: int | float = 1
+    """In one call of the model. With several entries, it is their mean."""
     flop: int | None = None
     """Of one call, counted for the direct algorithm."""
     bytes: int | None = None
@@ -58,6 +59,8 @@ class Task(Frozen):
     """Those of them that are its products and reductions. Empty in TVM's own pipelines."""
     instruction: str = FLOAT32.name
     """The multiply-add of its first variant."""
+    tir: str | None = Field(default=None, repr=False)
+    """Of a kernel that the user wrote, unscheduled."""
     variants: tuple[Variant, ...] = ()
     """The likeliest first."""
 

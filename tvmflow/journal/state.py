@@ -102,9 +102,15 @@ class RunState:
         return settings
 
     @property
+    def was_retried(self) -> bool:
+        """Whether a stage of the whole model has failed, other than its preparation."""
+        failures = (attempt.failure for attempt in self.graph_attempts[:-1])
+        return any(failure is None or not failure.evidence.refused for failure in failures)
+
+    @property
     def flop(self) -> int:
         """Of one call of the model."""
-        return sum((state.task.flop or 0) * state.task.calls for state in self.tasks.values())
+        return round(sum((state.task.flop or 0) * state.task.calls for state in self.tasks.values()))
 
     @property
     def trials(self) -> int:

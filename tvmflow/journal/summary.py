@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from tvmflow.domain.candidate import Origin
 from tvmflow.domain.failure import WHOLE_MODEL
-from tvmflow.domain.summary import FailureSummary, Summary, TaskCounts, TaskStatus, TrialCounts
+from tvmflow.domain.outcome import PARTS
+from tvmflow.domain.summary import FailureSummary, HandSchedule, Summary, TaskCounts, TaskStatus, TrialCounts
 from tvmflow.journal.events import AttemptStarted
 from tvmflow.journal.state import RunState
 from tvmflow.journal.task_state import Attempt
@@ -26,6 +28,10 @@ def summarise(state: RunState) -> Summary:
         speedup=timing.speedup if timing else None,
         search_speedup=search.ratio if search else None,
         search_speedup_interval=(search.low, search.high) if search else None,
+        hand_schedule=hand_schedule(state),
+        onnx_runtime_share=min(1, parts / timing.seconds)
+        if timing and (parts := state.profile.get(PARTS))
+        else None,
         precision=state.build_plan.precision if state.build_plan.lowers else "model",
         error=state.precision.accuracy.error if state.precision.accuracy else None,
         seconds=state.seconds,
@@ -46,6 +52,19 @@ def summarise(state: RunState) -> Summary:
         notices=tuple(state.notices),
         exit_status=state.end.exit_status if state.end else None,
     )
+
+
+def hand_schedule(state: RunState) -> HandSchedule | None:
+    """Each schedule was timed side by side with the best before it, so their costs can be divided."""
+    for task in state.tasks.values():
+        costs = (row.cost for row in task.trials if row.trial.candidate.origin is Origin.GIVEN and row.cost)
+        if (own := next(costs, None)) and task.seconds and (kept := task.chosen[0].cost):
+            first = task.first[0]
+            is_first = first.trial.candidate.origin is Origin.GIVEN and first.seconds
+            ratio = (first.seconds or 0) / task.seconds if is_first else own / kept
+            tuned = 1e3 * task.seconds
+            return HandSchedule(latency_ms=ratio * tuned, tuned_latency_ms=tuned, speedup=ratio)
+    return None
 
 
 def failed_attempts(state: RunState) -> Iterator[tuple[str, _Attempt, _Attempt | None, TaskStatus]]:

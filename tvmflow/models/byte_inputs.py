@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tvmflow.models.protos import all_nodes
+from tvmflow.cuts.steps import all_nodes
 
 FLOAT8_TYPES = {number for name, number in onnx.TensorProto.DataType.items() if name.startswith("FLOAT8")}
 

@@ -1,8 +1,9 @@
 """Give every input a fixed shape, from the model, `--input` and `--data`."""
 
+import itertools
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
@@ -15,6 +16,60 @@ Axes = Sequence[int | str]
 """A size, or the name of a dynamic axis, which is empty if it has none."""
 
 NOT_A_BATCH = re.compile(r"seq|len|time|frame|token|sample|height|width|step|point|node|edge", re.IGNORECASE)
+
+
+class ShapesMissing(InputError):
+    """Dynamic axes have no size. `guesses` has shapes for their inputs that may work, the likeliest first."""
+
+    def __init__(self, dynamic: Mapping[str, Axes | None]) -> None:
+        super().__init__(dynamic)
+        self.dynamic = dynamic
+
+    def __str__(self) -> str:
+        return self.suggesting(next(self.guesses()))
+
+    def guesses(self) -> Iterator[dict[str, Shape]]:
+        usual = {
+            term: 1
+            if is_batch(axes, index)
+            else 224
+            if len(axes) == 4 and isinstance(axes[2], type(axes[3]))
+            else 128
+            for axes in reversed([axes for axes in self.dynamic.values() if axes])
+            for index, extent in enumerate(axes)
+            if isinstance(extent, str)
+            for term in terms_of(extent)
+            if isinstance(term, str)
+        }
+        lengths = [name for name, size in usual.items() if size == 128]
+        totals = [name for name in lengths if "total" in name.lower()]
+        free = sorted((name for name in lengths if name not in totals), key=lambda name: "past" not in name)
+        for image, chosen in itertools.product(
+            (224, 256, 640), itertools.product((128, 1), repeat=len(free))
+        ):
+            sizes = {name: image if size == 224 else size for name, size in usual.items()}
+            sizes |= dict(zip(free, chosen, strict=True)) | dict.fromkeys(totals, sum(chosen) or 128)
+            if image == 224 or 224 in usual.values():
+                yield {name: _example(axes, sizes) for name, axes in self.dynamic.items()}
+
+    def suggesting(self, shapes: Mapping[str, Shape]) -> str:
+        found = ", ".join(
+            f"{name!r} is {'of unknown rank' if axes is None else _pattern(axes)}"
+            for name, axes in self.dynamic.items()
+        )
+        flags = " ".join(
+            f"--input {shlex.quote(f'{name}={shape_text(own)}')}" for name, own in shapes.items()
+        )
+        return (
+            f"Kernels are tuned for fixed shapes, and the model has dynamic axes: {found}. For several "
+            "sizes of an axis, pass --axis NAME=1..128. For one, add these flags, with the sizes that you "
+            f"will use: {flags}"
+        )
+
+
+def terms_of(extent: str) -> list[int | str]:
+    """Exporters name an axis by a sum, as in `past_sequence_length + 1`."""
+    return [int(term) if term.isdecimal() else term for term in re.split(r"\s*\+\s*", extent)]
 
 
 def check_input_names(names: Iterable[str], known: Collection[str], option: str) -> None:
@@ -30,34 +85,34 @@ def declared_axes(graph: onnx.GraphProto) -> dict[str, Axes | None]:
     return {value.name: _axes(value) for value in fed_inputs(graph)}
 
 
-def fix_input_shapes(
-    graph: onnx.GraphProto, given: Mapping[str, Shape], earlier: Mapping[str, Axes | None] | None = None
-) -> list[str]:
-    """Write the shapes into the graph's inputs, and return notices. `earlier` reopens fixed axes."""
-    inputs = {value.name: value for value in fed_inputs(graph)}
-    declared = {name: (earlier or {}).get(name, axes) for name, axes in declared_axes(graph).items()}
+def chosen_shapes(
+    declared: Mapping[str, Axes | None], given: Mapping[str, Shape], places: Mapping[tuple[str, int], int]
+) -> tuple[dict[str, Shape], list[str]]:
+    """Return each input's shape, and notices. `places` has the extents that `--axis` decides."""
     sizes = _sizes_of_named_axes(declared, given)
     shapes: dict[str, Axes | None] = {}
     for name, axes in declared.items():
-        if name in given:
-            shapes[name] = list(given[name])
-        else:
-            shapes[name] = None if axes is None else [sizes.get(axis, axis) for axis in axes]
+        own = given.get(name, axes and [_known(axis, sizes) for axis in axes])
+        shapes[name] = own and [places.get((name, index), extent) for index, extent in enumerate(own)]
 
     notices = []
     if dynamic := {name: axes for name, axes in shapes.items() if axes is None or _open(axes)}:
         if not all(axes is not None and _only_batch_is_open(axes) for axes in dynamic.values()):
-            raise InputError(_ask_for_shapes(dynamic))
+            raise ShapesMissing(dynamic)
         notices.append(
             f"The batch axis of {', '.join(map(repr, dynamic))} is dynamic, and was fixed at 1. "
             "Choose another size with --input."
         )
-    fixed = {name: [1 if isinstance(a, str) else a for a in axes or ()] for name, axes in shapes.items()}
+    fixed = {name: tuple(1 if isinstance(a, str) else a for a in axes or ()) for name, axes in shapes.items()}
     check_input_sizes(list(fixed.values()))
-    for name, value in inputs.items():
-        tensor = tensor_type(value)
-        tensor.CopyFrom(onnx.helper.make_tensor_type_proto(tensor.elem_type, fixed[name]).tensor_type)
-    return notices
+    return fixed, notices
+
+
+def write_shapes(graph: onnx.GraphProto, shapes: Mapping[str, Axes | None]) -> None:
+    for value in fed_inputs(graph):
+        tensor, axes = tensor_type(value), shapes[value.name]
+        named = None if axes is None else [None if extent == "" else extent for extent in axes]
+        tensor.CopyFrom(onnx.helper.make_tensor_type_proto(tensor.elem_type, named).tensor_type)
 
 
 def _axes(value: onnx.ValueInfoProto) -> Axes | None:
@@ -96,10 +151,10 @@ def _open(axes: Axes) -> list[int]:
 
 
 def _only_batch_is_open(axes: Axes) -> bool:
-    return len(_open(axes)) == 1 and _is_batch(axes, _open(axes)[0])
+    return len(_open(axes)) == 1 and is_batch(axes, _open(axes)[0])
 
 
-def _is_batch(axes: Axes, index: int) -> bool:
+def is_batch(axes: Axes, index: int) -> bool:
     name = str(axes[index])
     return "batch" in name.lower() or (index == 0 and not NOT_A_BATCH.search(name))
 
@@ -108,22 +163,21 @@ def _pattern(axes: Axes) -> str:
     return shape_text([f"<{axis or '?'}>" if isinstance(axis, str) else axis for axis in axes])
 
 
-def _ask_for_shapes(dynamic: Mapping[str, Axes | None]) -> str:
-    found = ", ".join(
-        f"{name!r} is {'of unknown rank' if axes is None else _pattern(axes)}"
-        for name, axes in dynamic.items()
-    )
-    flags = " ".join(f"--input {shlex.quote(f'{name}={_example(axes)}')}" for name, axes in dynamic.items())
-    return (
-        f"Kernels are tuned for fixed shapes, and the model has dynamic axes: {found}. "
-        f"Add these flags, with the sizes that you will use: {flags}"
-    )
-
-
-def _example(axes: Axes | None) -> str:
+def _example(axes: Axes | None, sizes: Mapping[str, int]) -> Shape:
     if axes is None:
-        return "1x3x224x224"
-    usual = 224 if len(axes) == 4 else 128
-    return shape_text(
-        [a if isinstance(a, int) else 1 if _is_batch(axes, i) else usual for i, a in enumerate(axes)]
-    )
+        return 1, 3, 224, 224
+
+    def size_of(index: int, extent: str) -> int:
+        if not extent:
+            return 1 if is_batch(axes, index) else 224 if len(axes) == 4 else 128
+        return sum(term if isinstance(term, int) else sizes[term] for term in terms_of(extent))
+
+    return tuple(extent if isinstance(extent, int) else size_of(i, extent) for i, extent in enumerate(axes))
+
+
+def _known(extent: int | str, sizes: Mapping[int | str, int]) -> int | str:
+    if isinstance(extent, int) or extent in sizes:
+        return sizes.get(extent, extent)
+    terms = [sizes.get(term, term) for term in terms_of(extent)]
+    numbers = [term for term in terms if isinstance(term, int)]
+    return sum(numbers) if len(numbers) == len(terms) else extent

@@ -1,5 +1,6 @@
 """Load a model, check it, and prepare it for TVM."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Callable
@@ -8,22 +9,23 @@ from pathlib import Path
 import onnx
 
 from tvmflow.config.settings import Settings
-from tvmflow.domain.build_plan import BuildPlan
+from tvmflow.domain.build_plan import BuildPlan, Case, Convention, NodesRefused
 from tvmflow.domain.model import RETURNED_FILE, SEEDED_NOTICE, Array, ModelFiles, ModelInfo, by_input_name
 from tvmflow.domain.precision import Accuracy
-from tvmflow.domain.python_address import python_address
+from tvmflow.domain.resizing import resized
 from tvmflow.errors import InputError, MachineError
 from tvmflow.files import replacing
-from tvmflow.models import zoo
-from tvmflow.models.arrays import read_arrays, read_shapes
-from tvmflow.models.input_shapes import check_input_names, fix_input_shapes
+from tvmflow.models import pytorch, zoo
+from tvmflow.models.arrays import Arrays, read_arrays, read_shapes
+from tvmflow.models.entries import OtherEntries, Preparer
+from tvmflow.models.input_shapes import Shape, check_input_names, chosen_shapes, write_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.onnx_file import Found, read_onnx, within_protobuf
 from tvmflow.models.precision import lowered
 from tvmflow.models.protos import default_opset, fed_inputs, tensor_spec
 from tvmflow.models.python_file import load_python, load_returned
-from tvmflow.models.repair import prepare
+from tvmflow.models.repair import Cuts, Prepared
 from tvmflow.models.repair.node import IR_VERSION, OPSET
 from tvmflow.models.sample_set import sample_files, sample_set
 from tvmflow.models.samples import complete_samples, given_shapes
@@ -32,12 +34,21 @@ from tvmflow.models.source_model import (
     drop_defaults,
     facts_of,
     fit_to_reference,
+    metadata_of,
     note_facts,
     split_sequences,
     tidy,
 )
 from tvmflow.models.sources import find_onnx
-from tvmflow.user_code import error_function
+from tvmflow.python_address import python_address
+from tvmflow.user_code import error_function, require_address, require_function
+
+IN_A_KERNEL = {
+    "precision": "In a Python file, give the tensors that type.",
+    "axis": "For a kernel, pass each size with --arg.",
+    "signature": "A kernel takes named tensors.",
+}
+STRICT = "Without --strict or --no-resolve, they run in ONNX Runtime, inside the same version."
 
 
 def load(
@@ -48,14 +59,19 @@ def load(
     Raises InputError for whatever is wrong with the model or those options.
     Only a model with 16-bit floats asks `on_gpu`, so that others load while the target is being looked up.
     """
-    if address := python_address(settings.model):
-        if settings.precision != "model":
-            raise InputError(
-                "--precision converts ONNX models. In a Python file, give the tensors that type."
-            )
+    address = python_address(settings.model)
+    is_kernel = Path(settings.model).name == RETURNED_FILE or (address and not pytorch.is_its_file(address))
+    if settings.reference:
+        require_function(settings.reference, "--reference")
+    if is_kernel:
+        for flag in ("precision", "axis", "signature"):
+            if getattr(settings, flag) != Settings.model_fields[flag].default:
+                raise InputError(f"--{flag} is for ONNX and PyTorch models. {IN_A_KERNEL[flag]}")
+        if address is None:
+            return load_returned(Path(settings.model), settings)
         return load_python(Path(address.file).expanduser().absolute(), address.name, settings)
-    if Path(settings.model).name == RETURNED_FILE:
-        return load_returned(Path(settings.model), settings)
+    if settings.arg and not (address or plan or Path(settings.model).name == pytorch.EXPORTED):
+        raise InputError(f"--arg passes arguments to a FILE.py:FUNCTION, and {settings.model} is none.")
     if settings.precision == "int8" and not (settings.data or plan):
         raise InputError(
             "--precision int8 is calibrated on real inputs. Pass --data FOLDER, with a file for each of 16 "
@@ -65,7 +81,7 @@ def load(
         error_function(settings.error)
     try:
         with within_protobuf():
-            return _load_onnx(find_onnx(settings.model), settings, on_gpu, plan)
+            return _load_onnx(find_onnx(settings), settings, on_gpu, plan)
     except MemoryError:
         raise MachineError(
             "There isn't enough memory to prepare the model. Use smaller shapes, or a larger machine."
@@ -77,9 +93,11 @@ def prepare_again(
 ) -> LoadedModel:
     """Prepare a run's own copy of its source by this plan, and put the result in its place."""
     files = saved_files(folder)
-    model = f"{files.source}:{files.function}" if files.function else str(files.source)
+    model = f"{files.source}:{files.function}" if files.function else str(files.original)
     data = str(files.sample_set[0].parent if files.sample_set else files.samples) if settings.data else None
-    again = load(settings.changed(model=model, data=data, input={}), on_gpu, plan)
+    again = load(settings.changed(model=model, data=data, input={}, axis={}), on_gpu, plan)
+    if files.by_pytorch and isinstance(again, OnnxModel):
+        again = dataclasses.replace(again, by_pytorch=files.by_pytorch.read_bytes())
     with replacing(folder) as draft:
         again.save(draft)
     return again
@@ -108,57 +126,142 @@ def _load_onnx(
     check_input_names(settings.input, names, "--input")
     in_data = _inputs_among(in_data, names, settings)
     check_input_names(in_data, names, "--data")
-    if plan:
-        check_input_names(plan.inputs, names, "The build plan")
-        fix_input_shapes(source.graph, plan.inputs, facts.declared_axes)
-    notices += fix_input_shapes(source.graph, given_shapes(settings.input, in_data))
+    check_input_names(plan.inputs if plan else (), names, "The build plan")
+    given = given_shapes(settings.input, in_data or found.shapes_beside(settings.input))
     arrays = _inputs_among(read_arrays(first), names, settings) if first else {}
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
+    arrays = arrays or found.examples
 
     notices += tidy(source)
-    specs = map(tensor_spec, fed_inputs(source.graph))
-    chosen = plan or BuildPlan.first(specs, settings.precision, settings.max_error)
     # On a GPU, 16-bit arithmetic is the reason for a 16-bit model.
-    repaired = prepare(source, keeps_halves=lambda: not chosen.widen_halves and on_gpu())
-    split_sequences(source.graph, repaired.sequences)
-    prepared, digest, parameters = repaired.model, _digest(source), _count_parameters(source.graph)
+    preparer = Preparer(
+        source,
+        {name: facts.declared_axes[name] for name in names},
+        lambda: not (plan and plan.widen_halves) and on_gpu(),
+        _cuts(settings, plan),
+    )
+    chosen, told = _plan(preparer, found, settings, plan, given, arrays)
+    cases = chosen.cases or (Case(inputs=chosen.inputs),)
+    repaired, others, refused = preparer(cases[0]), OtherEntries(), {}
+    inputs = tuple(map(tensor_spec, fed_inputs(repaired.model.graph)))
+    outputs = tuple(map(tensor_spec, repaired.model.graph.output[: -1 if repaired.input_errors else None]))
     uses = uses_of_inputs(source.graph, repaired.shapes)
-    notices += repaired.notices
-    fit_to_reference(source, prepared)
-    note_facts(source, facts)
-    note_facts(prepared, facts.model_copy(update={"input_errors": repaired.input_errors}))
 
-    converted = lowered(prepared, chosen) if chosen.lowers else None
-    inputs = tuple(map(tensor_spec, fed_inputs(prepared.graph)))
+    def finished(case: Case, prepared: Prepared) -> onnx.ModelProto | None:
+        """Return the lowered model, if the plan lowers it."""
+        refused.update({node.name: node for node in prepared.refused})
+        own = {"input_errors": prepared.input_errors, "values": case.values, "axes": chosen.axes}
+        note_facts(prepared.model, facts.model_copy(update=own))
+        return lowered(prepared.model, chosen) if chosen.lowers else None
+
+    converted = finished(cases[0], repaired)
+    for case in cases[1:]:
+        prepared = _prepared_for(preparer, case, chosen)
+        others.add(finished(case, prepared) or prepared.model)
+    chosen = chosen.changed(cuts=tuple(refused))
+
+    write_shapes(source.graph, preparer.declared if chosen.cases else chosen.inputs)
+    split_sequences(source.graph, repaired.sequences)
+    digest, weights_digest = _digests(source)
+    fit_to_reference(source, repaired.model, has_one_shape=not chosen.cases)
+    note_facts(source, facts)
+    if chosen.cases or chosen.convention:
+        digest = hashlib.sha256(
+            f"{weights_digest} {chosen.shapes_text} {chosen.convention}".encode()
+        ).hexdigest()
+    parameters = _count_parameters(source.graph)
     info = ModelInfo(
         name=found.name,
         source=found.source,
         sha256=digest,
+        weights_sha256=weights_digest,
         weights="seeded" if seeded else "trained" if parameters else "none",
         inputs=inputs,
-        outputs=tuple(map(tensor_spec, prepared.graph.output[: -1 if repaired.input_errors else None])),
+        outputs=outputs,
         parameters=parameters,
         training_run_id=found.training_run_id,
         hub_commit=found.hub_commit,
+        function=found.function,
+        arguments=settings.arg,
+        metadata=metadata_of(source) | found.metadata,
     )
-    samples = complete_samples(inputs, arrays, uses, settings.seed)
-    private = bool(arrays) and not settings.store_data
-    generated = complete_samples(inputs, {}, uses, settings.seed) if private else None
-    many, more = sample_set(settings, inputs, uses) if chosen.precision != "model" else ([], [])
+
+    def completed(given: Arrays, seed: int = settings.seed) -> Arrays:
+        shapes, values = cases[0].inputs, cases[0].values
+        fitted = resized(given, shapes) if chosen.axes or not first else given
+        return resized(complete_samples(inputs, fitted, uses, seed), shapes, chosen.axes, values)
+
+    private = bool(arrays) and not (first and settings.store_data)
+    many, more = sample_set(settings, chosen, completed) if chosen.precision != "model" else ([], [])
     return OnnxModel(
         info,
-        (*notices, *more),
-        samples,
+        (*notices, *told, *repaired.notices, *more),
+        completed(arrays),
         private,
         source,
-        converted or prepared,
-        generated,
-        prepared if converted else None,
+        converted or repaired.model,
+        completed({}) if private else None,
+        repaired.model if converted else None,
         many,
+        others,
+        found.by_pytorch,
         plan=chosen,
         computes_in_halves=repaired.computes_in_halves,
+        refused=tuple(refused.values()),
+        reference=settings.reference,
     )
+
+
+def _cuts(settings: Settings, plan: BuildPlan | None) -> Cuts:
+    if settings.strict or not settings.resolve:
+        return Cuts(STRICT)
+    return Cuts(None, plan.cuts if plan else ())
+
+
+def _plan(
+    preparer: Preparer,
+    found: Found,
+    settings: Settings,
+    plan: BuildPlan | None,
+    given: dict[str, Shape],
+    data: Arrays,
+) -> tuple[BuildPlan, list[str]]:
+    """A plan that is given stays as it is, unless `--axis` asks for other sizes."""
+    if plan and not settings.axis:
+        chosen_shapes(preparer.declared, plan.inputs, {})
+        chosen_shapes(preparer.declared if plan.axes else plan.inputs, {**plan.inputs, **given}, {})
+        return plan, []
+    if plan:
+        kept = {axis.name: axis.text for axis in plan.axes if axis.high is not None}
+        settings, given = settings.changed(axis=kept | settings.axis), {**plan.inputs, **given}
+    convention, notices = (plan.convention, []) if plan else _convention(found, settings)
+    shaped, told = preparer.planned(settings, given, data, any_rows=convention is not None)
+    base = plan or BuildPlan.first((), settings.precision, settings.max_error)
+    changes = {"inputs": shaped.inputs, "axes": shaped.axes, "cases": shaped.cases, "convention": convention}
+    return base.changed(**changes), [*notices, *told]
+
+
+def _convention(found: Found, settings: Settings) -> tuple[Convention | None, list[str]]:
+    if settings.signature == "source" and found.convention is None:
+        raise InputError(
+            f"--signature source keeps the signature of an MLflow model, and {found.source} is none. "
+            "Give the model's models:/ or runs:/ address."
+        )
+    if settings.signature == "source" or found.convention is None:
+        return found.convention, []
+    return None, [
+        "The compiled model takes and returns named tensors. To keep the signature of its source, so that "
+        "callers change only the address, tune it with --signature source."
+    ]
+
+
+def _prepared_for(preparer: Preparer, case: Case, plan: BuildPlan) -> Prepared:
+    try:
+        return preparer(case)
+    except NodesRefused as error:
+        sizes = ", ".join(f"{axis.name}={axis.size_in(case.inputs)}" for axis in plan.axes)
+        raise InputError(f"The model can't be compiled for {sizes}. Leave that size out. {error}") from None
 
 
 def _inputs_among(arrays: dict[str, Array], names: list[str], settings: Settings) -> dict[str, Array]:
@@ -176,7 +279,7 @@ def accuracy_of(error: float, settings: Settings, files: ModelFiles, simulated: 
         real=bool(settings.data),
         held_out=len(files.sample_set) > 1,
         simulated=simulated,
-        measure=settings.error and settings.error.rpartition(":")[2],
+        measure=settings.error and require_address(settings.error, "--error").name,
     )
 
 
@@ -184,7 +287,7 @@ def is_repaired_copy(stored: Path, sha256: str) -> bool:
     """Where ONNX Runtime lacked the opset, the first release stored the repaired model as the source."""
     model = onnx.load(stored, load_external_data=False)
     is_like_prepared = (model.ir_version, default_opset(model.opset_import)) == (IR_VERSION, OPSET)
-    return is_like_prepared and _digest(read_onnx(stored)) != sha256
+    return is_like_prepared and _digests(read_onnx(stored))[0] != sha256
 
 
 def _count_parameters(graph: onnx.GraphProto) -> int:
@@ -197,11 +300,14 @@ def _count_parameters(graph: onnx.GraphProto) -> int:
     )
 
 
-def _digest(model: onnx.ModelProto) -> str:
-    """Hash what the model computes, part by part: a large model is too big for one message."""
-    graph, digest = model.graph, hashlib.sha256()
-    for parts in (model.opset_import, model.functions, graph.input, graph.node, graph.initializer):
+def _digests(model: onnx.ModelProto) -> tuple[str, str]:
+    """Hash what the model computes, with its input shapes and without. It is too big for one message."""
+    graph, whole, weights = model.graph, hashlib.sha256(), hashlib.sha256()
+    sides = (model.opset_import, model.functions, graph.input, graph.node, graph.initializer)
+    for number, parts in enumerate(sides):
         for part in parts:
-            digest.update(part.SerializeToString(deterministic=True))
-    digest.update("\0".join(value.name for value in graph.output).encode())
-    return digest.hexdigest()
+            whole.update(content := part.SerializeToString(deterministic=True))
+            weights.update(repr(tensor_spec(part).changed(shape=())).encode() if number == 2 else content)
+    for digest in (whole, weights):
+        digest.update("\0".join(value.name for value in graph.output).encode())
+    return whole.hexdigest(), weights.hexdigest()

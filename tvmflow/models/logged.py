@@ -1,18 +1,30 @@
-"""The `models:/` or `runs:/` address of an ONNX model in MLflow."""
+"""The `models:/` or `runs:/` address of an ONNX or a PyTorch model in MLflow, or its folder."""
 
+import json
 import os
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from tvmflow.config.model_address import LoggedModel, ModelOfRun, RegisteredModel, parse_model_address
+from tvmflow.config.model_address import (
+    LoggedModel,
+    ModelOfRun,
+    RegisteredModel,
+    has_scheme,
+    parse_model_address,
+)
 from tvmflow.config.secrets import redact_error
+from tvmflow.config.settings import Settings
+from tvmflow.config.values import meant
 from tvmflow.config.yaml_file import parse_yaml
+from tvmflow.domain.build_plan import Convention
 from tvmflow.errors import InputError, MachineError
+from tvmflow.models import pytorch
 from tvmflow.models.onnx_file import Found, read_onnx
 
 NOT_FOUND = {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "NOT_FOUND", "BAD_REQUEST"}
@@ -23,30 +35,49 @@ class _Description(BaseModel):
 
     flavors: dict[str, dict[str, Any]] = {}
     run_id: str | None = None
+    signature: dict[str, str | None] | None = None
+    metadata: dict[str, Any] | None = None
 
 
-def from_mlflow(address: str) -> Found:
+def from_mlflow(settings: Settings) -> Found:
+    address = settings.model
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default, a dead server takes minutes.
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     name, run_id = _name_and_run(address)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = _download(address, folder)
+        path = _download(address, folder) if has_scheme(address) else Path(address).expanduser()
         if path.is_file():
             return Found(read_onnx(path), path.stem, address, run_id)
         if not (path / "MLmodel").is_file():
             raise InputError(f"{address} holds no MLflow model. Log one with mlflow.onnx.log_model.")
         logged = _describe(path / "MLmodel", address)
-        if "onnx" not in logged.flavors:
+        if "onnx" in logged.flavors:
+            found = Found(read_onnx(path / str(logged.flavors["onnx"].get("data"))), name, address)
+        elif "pytorch" in logged.flavors:
+            found = pytorch.from_logged(path, settings, may_unpickle=has_scheme(address))
+        else:
             fix = "Tune the model that it was built from" if "tvm" in logged.flavors else "Export it to ONNX"
             raise InputError(
-                f"{address} is no ONNX model: its flavors are {', '.join(logged.flavors)}. {fix}."
+                f"{address} is no ONNX or PyTorch model: its flavors are {', '.join(logged.flavors)}. {fix}."
             )
-        model = read_onnx(path / str(logged.flavors["onnx"].get("data")))
+    if settings.signature == "source" and (logged.signature or {}).get("params"):
+        raise InputError(f"The signature of {address} has params, which a compiled model can't take.")
     # Under the trained model's own name, the compiled one would take over its versions and its aliases.
-    return Found(model, f"{name}-tvm", address, logged.run_id or run_id)
+    return replace(
+        found,
+        name=f"{name}-tvm",
+        source=address,
+        training_run_id=logged.run_id or run_id,
+        convention=Convention(
+            flavor="onnx" if "onnx" in logged.flavors else "pytorch", signature=logged.signature
+        ),
+        metadata=json.loads(json.dumps(meant(logged.metadata or {}), default=str)),
+    )
 
 
 def _name_and_run(address: str) -> tuple[str, str | None]:
+    if not has_scheme(address):
+        return Path(address).name, None
     match parse_model_address(address):
         case ModelOfRun(run_id, path):
             return (path or run_id).rpartition("/")[2], run_id

@@ -4,15 +4,18 @@ import contextlib
 import functools
 import math
 import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper
+from pydantic import JsonValue
 
+from tvmflow.domain.build_plan import Convention
 from tvmflow.errors import InputError
+from tvmflow.models.arrays import Arrays
 from tvmflow.models.protos import stored_tensors
 
 # Protobuf can't write a message of 2 GiB.
@@ -22,11 +25,13 @@ SMALL_BYTES, TINY_BYTES = 2**16, 2**10
 
 LFS_POINTER = b"version https://git-lfs"
 FROM_PYTORCH = (
-    "a PyTorch file. Export it to ONNX with torch.onnx.export or, for a YOLO, `yolo export format=onnx`"
+    "a PyTorch file, which tvmflow never unpickles. Pass FILE.py:FUNCTION that loads it, and returns the "
+    "module and its example inputs. Or export it with torch.onnx.export or, for a YOLO, `yolo export "
+    "format=onnx`"
 )
 FROM_TENSORFLOW = "a TensorFlow or Keras model. Convert it to ONNX with tf2onnx"
 KIND_BY_SUFFIX = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".pt2", ".torchscript"), FROM_PYTORCH),
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".torchscript"), FROM_PYTORCH),
     **dict.fromkeys((".h5", ".keras", ".pb", ".tflite"), FROM_TENSORFLOW),
     **dict.fromkeys((".safetensors", ".gguf"), "a file of weights with no graph. Export the model to ONNX"),
     **dict.fromkeys((".npz", ".npy"), "a file of NumPy arrays. Sample inputs go to --data"),
@@ -45,6 +50,17 @@ class Found:
     source: str
     training_run_id: str | None = None
     hub_commit: str | None = None
+    convention: Convention | None = None
+    """Of an MLflow model."""
+    metadata: dict[str, JsonValue] = field(default_factory=dict)
+    function: str | None = None
+    examples: Arrays = field(default_factory=dict)
+    """The inputs that PyTorch's module was run on."""
+    by_pytorch: bytes | None = None
+    """An `.npz` with those inputs, and then its outputs."""
+
+    def shapes_beside(self, given: Collection[str]) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.examples.items() if name not in given}
 
 
 def read_onnx(path: Path, beside: Callable[[str], Path] | None = None) -> onnx.ModelProto:

@@ -6,21 +6,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tvmflow.cuts.steps import all_nodes
 from tvmflow.domain.model import TensorSpec
 from tvmflow.errors import InputError
 from tvmflow.models.arrays import Array
 from tvmflow.models.limits import check_tensor_size
 
 ONNX_DOMAINS = ("", "ai.onnx")
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """The nodes, and those of their branches and loop bodies."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from all_nodes(attribute.g.node)
 
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

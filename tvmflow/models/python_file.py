@@ -13,15 +13,22 @@ from tvmflow.models.arrays import read_arrays
 from tvmflow.models.saved import PYTHON_FILE, PythonModel
 
 
-def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
+def parse_source(path: Path) -> tuple[bytes, ast.Module]:
     try:
         code = path.read_bytes()
-        module = ast.parse(code, filename=path.name)
+        return code, ast.parse(code, filename=path.name)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from error
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path} isn't valid Python: {error}.") from error
 
+
+def default_name(path: Path, function: str) -> str:
+    """The first public function that needs no argument takes the file's name. Any other adds its own.
+
+    Raises InputError unless the file may have that function.
+    """
+    module = parse_source(path)[1]
     functions = [statement.name for statement in module.body if isinstance(statement, ast.FunctionDef)]
     if not function:
         example = functions[-1] if functions else "FUNCTION"
@@ -31,25 +38,46 @@ def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
             f"{path} has no function {function!r}; it has {', '.join(functions) or 'none'}."
             f"{did_you_mean(function, functions)}"
         )
+    public = [
+        each for each in module.body if isinstance(each, ast.FunctionDef) and not each.name.startswith("_")
+    ]
+    public.sort(key=lambda each: len(each.args.args) > len(each.args.defaults))
+    return path.stem if [function] == [each.name for each in public[:1]] else f"{path.stem}-{function}"
+
+
+def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
+    name, code = default_name(path, function), parse_source(path)[0]
     if settings.input:
         raise InputError(f"--input is for ONNX models. Set the shapes in {path.name}, in {function}.")
 
-    digest = hashlib.sha256(code + b"\0" + function.encode()).hexdigest()
+    arguments = json.dumps(settings.arg, sort_keys=True) if settings.arg else ""
+    info = ModelInfo(
+        name=name,
+        source=f"{path}:{function}",
+        sha256=hashlib.sha256(code + b"\0" + f"{function}{arguments}".encode()).hexdigest(),
+        weights="none",
+        function=function,
+        arguments=settings.arg,
+    )
     return PythonModel(
-        info=ModelInfo(name=path.stem, source=f"{path}:{function}", sha256=digest, weights="none"),
+        info=info,
         notices=(),
         samples=read_arrays(Path(settings.data)) if settings.data else None,
         private=bool(settings.data) and not settings.store_data,
         path=path,
         code=code,
         function=function,
+        reference=settings.reference,
     )
 
 
 def load_returned(path: Path, settings: Settings) -> PythonModel:
     """Load what a stored version's function returned. The Python file beside it is kept, but not run."""
     model = load_python(path.with_name(PYTHON_FILE), _field(path, "function"), settings)
-    return dataclasses.replace(model, returned=path.read_bytes())
+    info = model.info.changed(
+        name=model.function, source=model.info.call, sha256=hashlib.sha256(path.read_bytes()).hexdigest()
+    )
+    return dataclasses.replace(model, info=info, returned=path.read_bytes())
 
 
 def module_hash(returned: Path) -> str:

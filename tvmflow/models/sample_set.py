@@ -1,15 +1,14 @@
 """The samples that calibrate a model of lower precision, choose its tasks, and judge it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from tvmflow.config.settings import Settings
-from tvmflow.domain.model import TensorSpec, by_input_name
+from tvmflow.domain.build_plan import BuildPlan
+from tvmflow.domain.model import by_input_name
 from tvmflow.errors import InputError
 from tvmflow.models.arrays import HOW_TO_SAVE, Arrays, read_arrays
-from tvmflow.models.input_uses import Use
 from tvmflow.models.limits import shape_text
-from tvmflow.models.samples import complete_samples
 
 MOST_SAMPLES = 128
 MOST_BYTES = 2**30
@@ -33,11 +32,11 @@ def sample_files(data: str) -> list[Path]:
 
 
 def sample_set(
-    settings: Settings, inputs: Sequence[TensorSpec], uses: Mapping[str, Sequence[Use]]
+    settings: Settings, plan: BuildPlan, completed: Callable[[Arrays, int], Arrays]
 ) -> tuple[list[Arrays], list[str]]:
     """Return the samples, and notices. Arrays that are no inputs, such as labels, stay for `--error`."""
     if not settings.data:
-        return [complete_samples(inputs, {}, uses, settings.seed + n) for n in range(GENERATED)], []
+        return [completed({}, settings.seed + n) for n in range(GENERATED)], []
     files = sample_files(settings.data)
     first = read_arrays(files[0])
     size = sum(array.nbytes for array in first.values())
@@ -50,16 +49,18 @@ def sample_set(
                 f"The sample {file} has the arrays {sorted(arrays)}, and {files[0].name} has "
                 f"{sorted(first)}. Save the same arrays in each."
             )
-        arrays = by_input_name(arrays, [spec.name for spec in inputs])
-        for spec in (
-            spec for spec in inputs if spec.name in arrays and arrays[spec.name].shape != spec.shape
-        ):
-            raise InputError(
-                f"In the sample {file}, {spec.name!r} has the shape {shape_text(arrays[spec.name].shape)}, "
-                f"and the model is compiled for {shape_text(spec.shape)}. Give all samples that shape."
-            )
+        arrays = by_input_name(arrays, list(plan.inputs))
+        free = {(place.tensor, place.axis) for axis in plan.axes for place in axis.inputs}
+        for name in arrays.keys() & plan.inputs.keys():
+            shape, wanted = arrays[name].shape, plan.inputs[name]
+            extents = enumerate(zip(shape, wanted, strict=False))
+            if len(shape) != len(wanted) or any(a != b and (name, n) not in free for n, (a, b) in extents):
+                raise InputError(
+                    f"In the sample {file}, {name!r} has the shape {shape_text(shape)}, "
+                    f"and the model is compiled for {shape_text(wanted)}. Give all samples that shape."
+                )
         try:
-            samples.append(arrays | complete_samples(inputs, arrays, uses, settings.seed))
+            samples.append(arrays | completed(arrays, settings.seed))
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
     notice = f"Of the {len(files):,} samples in --data, {count} are used, from evenly spaced places."

@@ -9,10 +9,12 @@ from typing import Any
 
 import onnx
 
-from tvmflow.domain.build_plan import BuildPlan
+from tvmflow.cuts import pinning
+from tvmflow.domain.build_plan import BuildPlan, RefusedNode
 from tvmflow.domain.model import RETURNED_FILE, ModelFiles, ModelInfo
 from tvmflow.errors import InputError, MachineError
 from tvmflow.models.arrays import Arrays, write_arrays
+from tvmflow.models.entries import WEIGHTS_FILE, OtherEntries
 from tvmflow.models.onnx_file import write_onnx
 
 FORMAT_VERSION = 2
@@ -33,12 +35,17 @@ class LoadedModel(ABC):
     plan: BuildPlan = field(default=BuildPlan(), kw_only=True)
     """The plan that it was prepared by."""
     computes_in_halves: bool = field(default=False, kw_only=True)
+    refused: tuple[RefusedNode, ...] = field(default=(), kw_only=True)
+    """The nodes that run in ONNX Runtime, since TVM can't compile them."""
+    reference: str | None = field(default=None, kw_only=True)
+    """`FILE.py:FUNCTION` of `--reference`."""
 
     def save(self, folder: Path) -> ModelFiles:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / MANIFEST).unlink(missing_ok=True)
             manifest = {"version": FORMAT_VERSION, "private": self.private, **self._write_model(folder)}
+            manifest |= {"arguments": self.info.arguments, "reference": self.reference}
             if self.samples is not None:
                 manifest["samples"] = "samples.npz"
                 write_arrays(self.samples, folder / manifest["samples"])
@@ -69,11 +76,25 @@ class OnnxModel(LoadedModel):
     exact: onnx.ModelProto | None = field(repr=False)
     """The prepared model before it was lowered, if it was."""
     sample_set: list[Arrays] = field(repr=False)
+    others: OtherEntries = field(repr=False)
+    by_pytorch: bytes | None = field(repr=False)
 
     def _write_model(self, folder: Path) -> dict[str, Any]:
         write_onnx(self.source, folder / "source.onnx")
         write_onnx(self.prepared, folder / "prepared.onnx")
         entries: dict[str, Any] = {"source": "source.onnx", "prepared": "prepared.onnx"}
+        if pinning.draws(self.source):
+            entries |= {"random_source": entries["source"], "source": "pinned.onnx"}
+            write_onnx(pinning.pinned(self.source), folder / entries["source"])
+        for number, graph in enumerate(self.others.graphs, start=1):
+            entries.setdefault("other_entries", []).append(name := f"entry{number}.onnx")
+            (folder / name).write_bytes(graph)
+        if self.others.weights:
+            with (folder / WEIGHTS_FILE).open("wb") as file:
+                file.writelines(self.others.weights)
+        if self.by_pytorch:
+            entries["by_pytorch"] = "by_pytorch.npz"
+            (folder / entries["by_pytorch"]).write_bytes(self.by_pytorch)
         (folder / EXACT_FILE).unlink(missing_ok=True)
         if self.exact is not None:
             write_onnx(self.exact, folder / EXACT_FILE)
@@ -125,9 +146,17 @@ def saved_files(folder: Path) -> ModelFiles:
             generated=folder / manifest["generated"] if "generated" in manifest else None,
             exact=folder / EXACT_FILE if "sample_set" in manifest else None,
             sample_set=tuple(folder / name for name in manifest.get("sample_set", ())),
+            other_entries=tuple(folder / name for name in manifest.get("other_entries", ())),
+            random_source=folder / manifest["random_source"] if "random_source" in manifest else None,
+            arguments=json.dumps(manifest.get("arguments", {})),
+            own_reference=manifest.get("reference"),
+            by_pytorch=folder / manifest["by_pytorch"] if "by_pytorch" in manifest else None,
         )
         prepared = None if files.function else files.prepared
-        for path in filter(None, (files.source, prepared, files.samples, files.generated, *files.sample_set)):
+        for path in filter(
+            None,
+            (files.source, prepared, files.samples, files.generated, *files.sample_set, *files.other_entries),
+        ):
             path.stat()
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import helper, version_converter
+from pydantic import JsonValue
 
 from tvmflow.domain.model import FACTS_KEY, GraphFacts
 from tvmflow.errors import InputError
@@ -74,14 +75,17 @@ def split_sequences(graph: onnx.GraphProto, sequences: Mapping[str, Sequence[str
     graph.output.extend(outputs.output)
 
 
-def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto) -> None:
+def fit_to_reference(source: onnx.ModelProto, prepared: onnx.ModelProto, *, has_one_shape: bool) -> None:
     """Give the source its outputs' real types and, if it converts, an opset that ONNX Runtime has."""
     types = {value.name: value.type for value in prepared.graph.output}
     open_axes = dict(lengths_among(list(types)).values())
     for declared in source.graph.output:
-        if not declared.type.HasField("optional_type"):
+        tensor = types[declared.name].tensor_type
+        if not declared.type.HasField("optional_type") and tensor.elem_type != onnx.TensorProto.STRING:
             declared.type.CopyFrom(types[declared.name])
-            if declared.name in open_axes:
+            if not has_one_shape or any(dim.dim_value < 0 for dim in tensor.shape.dim):
+                declared.type.tensor_type.ClearField("shape")
+            elif declared.name in open_axes:
                 declared.type.tensor_type.shape.dim[open_axes[declared.name]].Clear()
     if (default_opset(source.opset_import) or 0) > REFERENCE_OPSETS[-1]:
         _convert(source, REFERENCE_OPSETS[-1])
@@ -107,6 +111,10 @@ def facts_of(model: onnx.ModelProto) -> GraphFacts:
         declared_axes=declared_axes(graph) | noted.declared_axes,
         constant_inputs=tuple(dict.fromkeys((*noted.constant_inputs, *has_default))),
     )
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, JsonValue]:
+    return {entry.key: entry.value for entry in model.metadata_props if not entry.key.startswith("tvmflow.")}
 
 
 def note_facts(model: onnx.ModelProto, facts: GraphFacts) -> None:

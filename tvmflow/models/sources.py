@@ -4,19 +4,28 @@ import re
 from pathlib import Path
 
 from tvmflow.config.model_address import has_scheme
+from tvmflow.config.settings import Settings
 from tvmflow.errors import InputError, did_you_mean
-from tvmflow.models import zoo
+from tvmflow.models import pytorch, zoo
 from tvmflow.models.hub import from_hub
 from tvmflow.models.logged import from_mlflow
 from tvmflow.models.onnx_file import Found, read_onnx
+from tvmflow.python_address import python_address
 
 
-def find_onnx(given: str) -> Found:
+def find_onnx(settings: Settings) -> Found:
+    given = settings.model
     if given.startswith("hf://"):
         return from_hub(given)
-    if has_scheme(given):
-        return from_mlflow(given)
     path = Path(given).expanduser().absolute()
+    if has_scheme(given) or _is_file(path / "MLmodel"):
+        return from_mlflow(settings)
+    if (
+        python_address(given)
+        or (path.suffix.lower() == ".pt2" and _is_file(path))
+        or path.name == pytorch.EXPORTED
+    ):
+        return pytorch.from_file(settings)
     if not _is_file(path) and (name := zoo.canonical_name(given)):
         return Found(zoo.build(name), name, name)
     if _is_file(path):

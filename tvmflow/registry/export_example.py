@@ -1,4 +1,4 @@
-"""Run the model in this folder. It needs only TVM's runtime and numpy.
+"""Run the model in this folder. It needs only what requirements.txt lists.
 
     python example.py [INPUTS.npz [OUTPUTS.npz]]
 
@@ -22,7 +22,11 @@ try:
         names = {*(spec.name for spec in model.inputs), *model.manifest.constant_inputs}
         inputs = {name: array for name, array in np.load(sys.argv[1]).items() if name in names}
     else:
-        inputs = {spec.name: np.zeros(spec.shape, spec.dtype) for spec in model.inputs}
+        entry = model.manifest.entries[0]
+        inputs = {
+            spec.name: np.full(spec.shape, entry.values.get(spec.name, 0), spec.dtype)
+            for spec in entry.inputs
+        }
     outputs = model(inputs)
 except (runtime.IncompatibleModelError, runtime.CallError) as error:
     sys.exit(f"Error: {error}")

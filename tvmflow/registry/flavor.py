@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib
 import json
 import platform
 import shutil
@@ -12,7 +13,7 @@ from typing import Any
 
 import mlflow.pyfunc
 import yaml
-from mlflow.models import Model
+from mlflow.models import Model, ModelSignature
 from pydantic import ValidationError
 
 import tvmflow
@@ -27,6 +28,7 @@ FLAVOR = "tvm"
 SOURCE, RECORDS, CODE = "source", "records", "code"
 SAMPLES_FILE = f"{SOURCE}/samples.npz"
 SAMPLE_SET, ERROR_FILE = f"{SOURCE}/samples", f"{SOURCE}/error.py"
+REFERENCE_FILE = f"{SOURCE}/reference.py"
 OUTPUTS_FILE = f"{SOURCE}/outputs.npz"
 """What the samples should give, for a model that has no source."""
 
@@ -54,8 +56,11 @@ def write_model(package: Package, folder: Path, **identifiers: str | None) -> No
     (folder / PROVENANCE_FILE).write_text(stored.model_dump_json(indent=2), encoding="utf-8")
     _write_environments(manifest, folder)
 
-    model = Model(**identifiers)
-    add_signature_and_example(model, manifest, package.files.get(SAMPLES_FILE), folder)
+    model = Model(**identifiers, metadata=provenance.model.metadata or None)
+    if convention := provenance.build_plan.convention:
+        model.signature = convention.signature and ModelSignature.from_dict(convention.signature)
+    else:
+        add_signature_and_example(model, manifest, package.files.get(SAMPLES_FILE), folder)
     model.add_flavor(
         FLAVOR,
         format_version=manifest.format_version,
@@ -104,7 +109,14 @@ def loader_of(folder: Path) -> Path:
 def manifest_of(provenance: Provenance) -> Manifest:
     built = Compiled(Path(), provenance.library).manifest(provenance.environment)
     state = VERIFIED if provenance.verified else UNVERIFIED
-    return dataclasses.replace(built, seeded=provenance.model.weights == "seeded", state=state)
+    convention = provenance.build_plan.convention
+    return dataclasses.replace(
+        built,
+        seeded=provenance.model.weights == "seeded",
+        state=state,
+        metadata=provenance.model.metadata,
+        convention=convention.flavor if convention else None,
+    )
 
 
 def needs(provenance: Provenance) -> dict[str, Any]:
@@ -118,6 +130,7 @@ def runtime_requirements(manifest: Manifest) -> list[str]:
         f"apache-tvm=={manifest.tvm_version}",
         f"apache-tvm-ffi=={manifest.ffi_version}",
         *(f"{name}=={metadata.version(name)}" for name in ("numpy", "ml_dtypes")),
+        *([f"onnxruntime=={importlib.import_module('onnxruntime').__version__}"] if manifest.parts else ()),
         *(cuda_toolkit.REQUIREMENTS if manifest.kind == "cuda" else ()),
     ]
 

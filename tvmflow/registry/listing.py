@@ -21,6 +21,8 @@ class ListedVersion(Frozen):
     state: str | None
     weights: str | None
     model_sha256: str
+    shapes: str | None
+    function: str | None
     runs_here: bool
     missing_files: str | None
     run_id: str | None
@@ -42,6 +44,8 @@ def list_versions(name: str | None) -> list[ListedVersion]:
                 state=version.state,
                 weights=version.weights,
                 model_sha256=identity_of(client, version),
+                shapes=version.tags.get(tags.SHAPES),
+                function=version.tags.get(tags.FUNCTION),
                 runs_here=missing is None and version.mismatch() is None,
                 missing_files=missing,
                 run_id=version.run_id,

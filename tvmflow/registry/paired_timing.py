@@ -7,7 +7,7 @@ from tvmflow.domain.outcome import Timing
 from tvmflow.errors import MachineError
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.faults import result_of
-from tvmflow.registry import flavor
+from tvmflow.registry import flavor, interface
 from tvmflow.registry.download import fetched, stored_version
 from tvmflow.registry.model_versions import Version
 from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE
@@ -32,7 +32,7 @@ def time_against(
         stored = stored_version(client, other)
     with fetched(stored, COMPILED, PROVENANCE_FILE) as folder:
         library = flavor.read_provenance(folder).library
-        if library.inputs != compiled.library.inputs:
+        if interface.refused_by(library, compiled.library.with_first_entry(batched=())):
             raise MachineError("it takes other inputs")
         job = TimeModel(
             compiled=compiled,

@@ -127,6 +127,8 @@ class PromotionPolicy:
         has_weights = (
             current.tags[tags.IDENTITY].partition("-")[0] == self.provenance.identity.partition("-")[0]
         )
+        if not has_weights and current.tags.get(tags.WEIGHTS_ID, "") == self.provenance.model.weights_sha256:
+            return Decision(False, f"{theirs} has the same weights, but takes other inputs")
         return Decision(False, f"{theirs} has {'another precision' if has_weights else 'other weights'}")
 
     def _among_builds(self, current: Version, timed: tuple[Timing | None, str] | None) -> Decision:

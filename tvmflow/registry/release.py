@@ -26,6 +26,7 @@ from tvmflow.registry.promotion import PromotionPolicy
 from tvmflow.registry.storable import made_storable
 from tvmflow.tracking import reuse
 from tvmflow.tracking.store import reaching_store
+from tvmflow.user_code import require_address
 
 
 def release(
@@ -102,7 +103,8 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
         verification=state.verification,
         timing=state.timing,
         accuracy=state.precision.accuracy,
-        source=PYTHON_FILE if model.function else model.source.name,
+        source=PYTHON_FILE if model.function else model.original.name,
+        reference=settings.reference and require_address(settings.reference, "--reference").name,
         function=model.function,
         settings={name: str(getattr(settings, name)) for name in ("space", "layout", "precision", "seed")},
         plan=state.prepared.plan,
@@ -118,8 +120,8 @@ def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles, settings:
         # Very large models keep their weights in a file beside the graph.
         sources = {
             path.name: path
-            for path in model.source.parent.iterdir()
-            if path.name.startswith(model.source.name)
+            for path in model.original.parent.iterdir()
+            if path.name.startswith(model.original.name)
         }
     files = {f"{flavor.SOURCE}/{name}": path for name, path in sources.items() if path.exists()}
     if samples := model.shareable.samples:
@@ -127,7 +129,9 @@ def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles, settings:
     if state.precision.accuracy and settings.data and not model.private:
         files |= {f"{flavor.SAMPLE_SET}/{path.name}": path for path in model.sample_set}
     if state.precision.accuracy and settings.error:
-        files[flavor.ERROR_FILE] = Path(settings.error.rpartition(":")[0])
+        files[flavor.ERROR_FILE] = Path(require_address(settings.error, "--error").file)
+    if settings.reference:
+        files[flavor.REFERENCE_FILE] = Path(require_address(settings.reference, "--reference").file)
     reusable = folder.compiled / Path(reuse.ARTIFACT).name
     reusable.write_text(reuse.Reusable.of(state).model_dump_json(), encoding="utf-8")
     records = (reusable, folder.records / WORKLOAD_FILE, folder.records / RECORD_FILE)

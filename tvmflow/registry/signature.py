@@ -19,13 +19,13 @@ MOST_ZEROS = 4_000_000
 
 def add_signature_and_example(model: Model, manifest: Manifest, samples: Path | None, folder: Path) -> None:
     """MLflow's schemas hold neither a model without inputs nor types from outside numpy."""
-    if not manifest.inputs or not all(
-        hasattr(np, one.dtype) for one in (*manifest.inputs, *manifest.outputs)
-    ):
+    types = {one.dtype for one in (*manifest.inputs, *manifest.outputs)}
+    if not manifest.inputs or not all(hasattr(np, dtype) for dtype in types - {"object"}):
         return
-    outputs = _schema(manifest.results, [one.name for one in manifest.results if manifest.batched])
+    batched = [one.name for one in manifest.results if manifest.batched]
+    outputs = None if "object" in types else _schema(manifest.open_results, batched)
     # MLflow drops what a schema doesn't list, so the loader would never see a value for a constant input.
-    inputs = None if manifest.constant_inputs else _schema(manifest.inputs, manifest.batched)
+    inputs = None if manifest.constant_inputs else _schema(manifest.open_inputs, manifest.batched)
     model.signature = ModelSignature(inputs, outputs)
     values = sum(math.prod(spec.shape) for spec in manifest.inputs)
     if values > MOST_ZEROS:
@@ -55,6 +55,6 @@ def _example(manifest: Manifest, samples: Path | None) -> dict[str, Any]:
     if samples:
         with np.load(samples) as arrays:
             saved = dict(arrays)
-    return {
-        spec.name: saved.get(spec.name, np.zeros(spec.shape, np.int8)).tolist() for spec in manifest.inputs
-    }
+    values = manifest.entries[0].values
+    filled = {spec.name: np.full(spec.shape, values.get(spec.name, 0), np.int32) for spec in manifest.inputs}
+    return {name: saved.get(name, array).tolist() for name, array in filled.items()}

@@ -9,11 +9,11 @@ from tvmflow.domain.failure import Fault
 from tvmflow.domain.model import RETURNED_FILE, ModelFiles
 from tvmflow.domain.model_jobs import Given, HashModule
 from tvmflow.domain.provenance import Provenance
-from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.faults import result_of
 from tvmflow.execution.local.pool import LocalExecutor
 from tvmflow.models.saved import PYTHON_FILE
+from tvmflow.python_address import python_address
 from tvmflow.registry import flavor
 
 
@@ -36,6 +36,10 @@ def source_options(provenance: Provenance, folder: Path, temporary: Path, data: 
         options |= {"data": str(folder / stored), "store_data": provenance.samples == "given"}
     if provenance.accuracy and provenance.accuracy.measure:
         options["error"] = f"{folder / flavor.ERROR_FILE}:{provenance.accuracy.measure}"
+    if provenance.reference:
+        options["reference"] = f"{folder / flavor.REFERENCE_FILE}:{provenance.reference}"
+    if provenance.model.arguments:
+        options["arg"] = provenance.model.arguments
     if (budget := provenance.build_plan.max_error) is not None:
         options["max_error"] = budget
     if provenance.function:

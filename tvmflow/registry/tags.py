@@ -8,10 +8,15 @@ from tvmflow.domain.model import SEEDED_NOTICE
 from tvmflow.domain.outcome import REFERENCE_NAMES
 from tvmflow.domain.provenance import Provenance
 from tvmflow.registry import flavor
-from tvmflow.report.text import markdown, milliseconds
+from tvmflow.report.text import markdown, milliseconds, shorten
 from tvmflow.runtime.manifest import FAILED, UNVERIFIED, VERIFIED
 
+MOST_LETTERS = 5000
 IDENTITY = "tvmflow.model_sha256"
+"""Equal only for versions that are interchangeable. The next three tags are its parts."""
+WEIGHTS_ID, SHAPES, PRECISION_ID = "tvmflow.weights_sha256", "tvmflow.shapes", "tvmflow.precision_id"
+FUNCTION = "tvmflow.function"
+"""Of a Python source, with its arguments."""
 FORMAT = "tvmflow.format"
 """Of its manifest. The first release lacked this tag and the next, and its IDENTITY lacks the precision."""
 LIBRARY = "tvmflow.library"
@@ -43,6 +48,10 @@ def build_tags(provenance: Provenance) -> dict[str, str]:
     budget = provenance.build_plan.max_error
     tags: dict[str, Any] = {
         IDENTITY: provenance.identity,
+        WEIGHTS_ID: provenance.model.weights_sha256 or provenance.library.module_hash,
+        SHAPES: shorten(provenance.shapes_text, MOST_LETTERS),
+        PRECISION_ID: provenance.build_plan.arithmetic or "model",
+        FUNCTION: shorten(provenance.model.call or "", MOST_LETTERS),
         LIBRARY: library_digest(provenance),
         FORMAT: str(provenance.library.format_version),
         PRECISION: provenance.precision,
@@ -86,6 +95,10 @@ def describe(provenance: Provenance) -> str:
         f"{markdown(provenance.model.name)}, compiled for {markdown(environment.target_name)} "
         f"({environment.architecture}, {environment.system}) with TVM {environment.tvm_version}."
     )
+    if provenance.build_plan.cases:
+        paragraphs.append(f"It takes {markdown(provenance.shapes_text)}.")
+    if provenance.library.parts:
+        paragraphs.append("Some of its nodes run in ONNX Runtime, since TVM can't compile them.")
     if provenance.accuracy:
         kinds = " and ".join(sorted(set((provenance.build_plan.lowered or {}).values()) or {"float16"}))
         lost = markdown(provenance.accuracy.sentence(provenance.build_plan.max_error))
@@ -108,7 +121,10 @@ def _evidence(provenance: Provenance) -> str:
         return f"**Failed its check** against {reference}. Don't use it."
     if not provenance.verified:
         return f"**Unverified:** {markdown(' '.join(provenance.verification.caveats))}"
-    sentences = [f"Verified against {reference}.", *filter(None, [provenance.verification.inputs_tried])]
+    sentences = [
+        f"Verified against {provenance.verification.against}.",
+        *filter(None, [provenance.verification.inputs_tried]),
+    ]
     if timing := provenance.timing:
         device = markdown(provenance.environment.device or "its device")
         sentences.append(f"A call takes {milliseconds(1e3 * timing.seconds)} on {device}.")

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from tvmflow.domain.failure import FailureKind
+from tvmflow.domain.outcome import PARTS
 from tvmflow.domain.speedup import NO_SPEEDUP
 from tvmflow.journal.slowness import slow_tasks
 from tvmflow.report import tables, text, verdict
@@ -106,7 +107,7 @@ def _outside_kernels(history: History, rows: list[TaskRow]) -> Iterator[str]:
     state = history.state
     if not (state.timing and (kernels := state.estimated_seconds)):
         return
-    if (excess := state.timing.seconds / kernels - 1) >= NOTABLE_SHARE:
+    if (excess := (state.timing.seconds - state.profile.get(PARTS, 0)) / kernels - 1) >= NOTABLE_SHARE:
         slowed = [
             (row.in_model_ms - row.total_ms, row.task) for row in rows if row.in_model_ms and row.total_ms
         ]

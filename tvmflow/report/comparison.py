@@ -1,10 +1,11 @@
 """Runs compared with the first of them, as a whole and task by task."""
 
+import difflib
 import hashlib
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import pandas as pd
@@ -41,6 +42,8 @@ class RunDigest:
     tasks: dict[str, TaskRow]
     schedules: dict[str, str]
     """A hash of what each task runs."""
+    kernel: tuple[str, str] | None = None
+    """The task and the TIR of a kernel that the user wrote."""
 
     @classmethod
     def of(cls, name: str, history: History) -> Self:
@@ -64,6 +67,7 @@ class RunDigest:
                 for key, pairs in kept.items()
                 if pairs and all(trace for _, trace in pairs)
             },
+            kernel=next(((key, task.task.tir) for key, task in state.tasks.items() if task.task.tir), None),
         )
 
 
@@ -109,6 +113,8 @@ class Comparison(Frozen):
     tasks: tuple[ComparedTask, ...]
     """The largest effect on the model first."""
     warnings: tuple[str, ...]
+    edits: dict[str, str] = {}
+    """By a run's label, how the TIR of its kernel differs from the first run's."""
 
     def as_frame(self) -> pd.DataFrame:
         columns: dict[str, pd.Series] = {"task": pd.Series([task.task for task in self.tasks], dtype="str")}
@@ -142,7 +148,8 @@ class Comparison(Frozen):
 
 
 def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
-    labelled = {_label(index): run for index, run in enumerate(runs)}
+    labelled = {_label(index): _lined_up(run, runs[0]) for index, run in enumerate(runs)}
+    runs = list(labelled.values())
     first, others = _label(0), list(labelled)[1:]
     changes = {label: _task_changes(runs[0], labelled[label]) for label in others}
     tasks = [
@@ -168,7 +175,28 @@ def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
         settings=_differing_settings(runs),
         tasks=tuple(tasks),
         warnings=tuple(_warnings(labelled)),
+        edits={label: edit for label in others if (edit := _edit(runs[0], labelled[label], label))},
     )
+
+
+def _lined_up(run: RunDigest, first: RunDigest) -> RunDigest:
+    """An edit changes a kernel's key, so it takes the key of the first run's kernel."""
+    if not (run.kernel and first.kernel):
+        return run
+    keys = {run.kernel[0]: first.kernel[0]}
+    return replace(
+        run,
+        tasks={keys.get(key, key): row for key, row in run.tasks.items()},
+        schedules={keys.get(key, key): digest for key, digest in run.schedules.items()},
+    )
+
+
+def _edit(first: RunDigest, run: RunDigest, label: str) -> str:
+    before, after = (
+        each.kernel[1].splitlines() if first.kernel and run.kernel and each.kernel else []
+        for each in (first, run)
+    )
+    return "\n".join(difflib.unified_diff(before, after, _label(0), label, lineterm="", n=2))
 
 
 def _label(index: int) -> str:

@@ -80,6 +80,7 @@ def comparison_page(comparison: Comparison, runs: Sequence[RunDigest], arms: Tex
         title="A sweep" if arms else f"{len(runs)} runs compared",
         arms=arms,
         warnings=comparison.warnings,
+        edits=comparison.edits,
         verdicts=verdicts(comparison),
         runs=runs_table(comparison),
         settings=settings_table(comparison),

@@ -9,6 +9,7 @@ from tvmflow.report import charts, tables, text, verdict
 from tvmflow.report.charts import Chart, Trace, axis, figure
 from tvmflow.report.history import History
 from tvmflow.report.precision import mixes_chart
+from tvmflow.report.sizes import sizes_chart
 from tvmflow.report.tables import TaskRow
 
 SHOWN_TASKS = 15
@@ -25,6 +26,7 @@ STATUS_COLOURS = {
 def run_charts(history: History, rows: list[TaskRow]) -> list[Chart]:
     state = history.state
     found = [
+        sizes_chart(state),
         _latency(history, "trials", "Latency against trials", "Trials") if state.trials else None,
         _latency(history, "elapsed", "Latency against time", "Seconds since the start"),
         mixes_chart(state),

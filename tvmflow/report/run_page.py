@@ -56,7 +56,9 @@ def _title(state: RunState) -> str:
     if state.start is None:
         return "A run that never started"
     environment = state.start.environment
-    return state.start.model.name + (f" on {environment.target_name}" if environment else "")
+    return (state.start.model.call or state.start.model.name) + (
+        f" on {environment.target_name}" if environment else ""
+    )
 
 
 def _task_details(task: TaskState, row: tables.TaskRow) -> dict[str, Any]:

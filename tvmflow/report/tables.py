@@ -44,7 +44,7 @@ _TRIAL_COLUMNS = {
 class TaskRow:
     task: str
     status: str
-    calls: int
+    calls: int | float
     latency_ms: float | None
     """Of one call: its first schedule's time alone, over the paired ratio of each win."""
     total_ms: float | None
@@ -189,7 +189,7 @@ def retry_settings(retry: AttemptStarted) -> dict[str, Any]:
     return {
         name: value
         for plan in plans
-        for name, value in plan.model_dump(mode="json", exclude={"ranges"}).items()
+        for name, value in plan.model_dump(mode="json", exclude={"ranges", "cases", "axes"}).items()
     }
 
 

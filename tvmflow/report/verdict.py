@@ -5,8 +5,9 @@ from tvmflow.domain.precision import percent
 from tvmflow.domain.speedup import NO_SPEEDUP
 from tvmflow.errors import INTERRUPTED
 from tvmflow.journal.state import RunState
-from tvmflow.journal.summary import summarise
-from tvmflow.report import precision, text
+from tvmflow.journal.summary import hand_schedule, summarise
+from tvmflow.report import precision, sizes, text
+from tvmflow.runtime.program import TVM
 
 
 def ending(state: RunState) -> str:
@@ -24,6 +25,8 @@ def headline(state: RunState) -> str:
     summary = summarise(state)
     if summary.latency_ms is not None:
         speed = text.milliseconds(summary.latency_ms)
+        if state.timing and state.timing.entries:
+            speed += f" on average over its {len(state.timing.entries)} entries"
         if summary.speedup and summary.reference_latency_ms:
             reference = f"{reference_name(state)} ({text.milliseconds(summary.reference_latency_ms)})"
             speed += f", {summary.speedup:.2f}x the speed of {reference}"
@@ -36,13 +39,14 @@ def headline(state: RunState) -> str:
     if state.verification.passed and summary.error is not None:
         return f"{speed}. Verified in lower precision, with an error of {percent(summary.error)}."
     if state.verification.passed:
-        return f"{speed}. Verified against {reference_name(state)}."
+        return f"{speed}. Verified against {state.verification.against}."
     return f"{speed}. Its outputs differ from those of {reference_name(state)}."
 
 
 def timing_notes(state: RunState) -> list[str]:
-    """Say what lower precision and search did, and explain a speed-up that the two latencies don't give."""
-    notes, timing = list(filter(None, [precision.story(state), search_gain(state)])), state.timing
+    """Say what the speed is made of, and explain a speed-up that the two latencies don't give."""
+    stories = (sizes.story(state), _parts(state), precision.story(state), _by_hand(state), search_gain(state))
+    notes, timing = list(filter(None, stories)), state.timing
     if timing and timing.speedup and timing.reference_seconds:
         plain = timing.reference_seconds / timing.seconds
         if f"{plain:.2f}" != f"{timing.speedup:.2f}":
@@ -51,6 +55,30 @@ def timing_notes(state: RunState) -> list[str]:
                 f"latencies are medians of their own, which drift affects more. Their ratio is {plain:.2f}."
             )
     return notes
+
+
+def _parts(state: RunState) -> str | None:
+    if not (state.library and state.library.parts):
+        return None
+    count = sum(step.kind != TVM for step in state.library.entries[0].steps)
+    share = summarise(state).onnx_runtime_share
+    taken = (
+        f", for {text.percent(share)} of its time" if share is not None else ", which no time here includes"
+    )
+    return f"The model runs {text.count(count, 'part')} in ONNX Runtime{taken}."
+
+
+def _by_hand(state: RunState) -> str | None:
+    if (hand := hand_schedule(state)) is None:
+        return None
+    if hand.speedup == 1:
+        return (
+            f"Your schedule takes {text.milliseconds(hand.latency_ms)}, and nothing that was tried beat it."
+        )
+    return (
+        f"Your schedule takes {text.milliseconds(hand.latency_ms)}, and the tuned one "
+        f"{text.milliseconds(hand.tuned_latency_ms)}: {hand.speedup:.2f}x as fast, side by side."
+    )
 
 
 def search_gain(state: RunState) -> str | None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from tvmflow.domain.build_plan import NodesRefused
+from tvmflow.domain.build_plan import NodesRefused, RefusedNode
 from tvmflow.domain.candidate import Origin
 from tvmflow.domain.divergence_job import Divergence
 from tvmflow.domain.evidence import Evidence
@@ -56,6 +56,7 @@ _ACTIVITY = {
     "compile": "compiling the model",
     "verify": "running the compiled model",
 }
+_NAMED_NODES = 3
 _HEADLINE_LENGTH = 400
 
 
@@ -169,6 +170,18 @@ def of_preparation(error: InputError) -> Failure:
     )
 
 
+def of_cuts(refused: Sequence[RefusedNode]) -> Failure:
+    """Diagnose the nodes that TVM can't compile, and ONNX Runtime can run."""
+    reasons = {node.name: node.reason.partition(". ")[0].removesuffix(".") + "." for node in refused}
+    told = [f"{node.name!r} ({node.operator}) {reasons[node.name]}" for node in refused[:_NAMED_NODES]]
+    more = f" There are {len(refused) - len(told)} more." * (len(refused) > len(told))
+    return Failure(
+        kind=FailureKind.GRAPH_STAGE,
+        cause=f"TVM can't compile {len(refused)} of the model's nodes. {' '.join(told)}{more}",
+        evidence=Evidence(stage="prepare", refused=reasons),
+    )
+
+
 def of_kernel_in_model(fault: Fault, kernel: str, schedule: Origin) -> Failure:
     """Diagnose a kernel that passed alone and then failed in the compiled model."""
     return Failure(
@@ -185,6 +198,14 @@ def of_mismatch(verification: Verification, divergence: Divergence | None) -> Fa
     where = f" in {', '.join(map(repr, wrong))}" if wrong else ""
     cause = f"The compiled model disagrees with {reference}{where}{verification.on_inputs}."
     evidence = Evidence(stage="verify", outputs=wrong, inputs=verification.failed_on)
+    if verification.reference in ("pytorch", "function"):  # No other way of compiling would change that.
+        fault = (
+            "PyTorch's export to ONNX"
+            if verification.reference == "pytorch"
+            else "the model or that function"
+        )
+        cause += f" It computes what it was given, so the fault is in {fault}. {verification.problems[0]}"
+        evidence = evidence.changed(stage="import")
     if divergence:
         cause += f" TVM imports it wrongly, and the first node that differs is {divergence}."
         evidence = evidence.changed(stage="import", node=divergence.node, operator=divergence.operator)

@@ -10,6 +10,7 @@ from tvmflow.resolver import remedies
 from tvmflow.resolver.ladder import account, name_of
 
 KEEP_LAST_MODEL = "keep_last_model"
+CUT = "run_in_onnx_runtime"
 _RESUME = "resume"
 
 
@@ -60,6 +61,15 @@ def next_retry(
 def after_resume(graph: GraphPlan) -> GraphAttemptStarted:
     """Whatever stopped the run may have been mended since, so every remedy is open again."""
     return GraphAttemptStarted(graph=graph, remedy=_RESUME, description="Try again when the run is resumed.")
+
+
+def in_onnx_runtime(plan: BuildPlan) -> GraphAttemptStarted:
+    """The model was cut before its run began, since one that can't be is bad input, and gets no run."""
+    return GraphAttemptStarted(
+        remedy=CUT,
+        description="Run those nodes in ONNX Runtime, inside the same version, and compile the rest.",
+        changes={"cuts": ([], list(plan.cuts))},
+    )
 
 
 def try_stage_again(failure: Failure, graph: GraphPlan) -> GraphPlan | None:

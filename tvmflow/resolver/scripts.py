@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.failure import Failure, FailureKind, Step
-from tvmflow.domain.python_address import python_address
 from tvmflow.domain.task import Workload
+from tvmflow.python_address import python_address
 
 _LOAD = """\
 import faulthandler

@@ -2,9 +2,11 @@
 
 The folder's `manifest` holds a `program`, which is a list of entries and their steps, and the `needs` that a
 machine must meet. `format1` converts what the first release stored. Loading has `guard` check the machine
-and the files, and `self_check` test a model that was never verified. In a call, `arguments` chooses an entry,
-and the `interpreter` runs its steps on TVM's virtual machine with the model's `weights`. `pyfunc` is what
-MLflow calls.
+and the files, and `self_check` test a model that was never verified.
+
+In a call, `arguments` and `sizes` choose the entries. The `interpreter` runs their steps: on TVM's virtual
+machine with the model's `weights`, or as `parts` in ONNX Runtime. `pyfunc` is what MLflow calls, in our way
+or by one of its `conventions`.
 
 Each logged model carries a copy of this package under another name. So it needs only TVM and numpy,
 imports its own modules relatively, and knows nothing of the rest of tvmflow.

@@ -1,5 +1,6 @@
 """Whether an output equals its reference, up to the rounding that its type and scale allow."""
 
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | 
 
     `precision` is the coarsest type that the values passed through, if that isn't their own.
     """
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = comparable(actual), comparable(expected)
     if actual.shape != expected.shape:
         return _failed(name, f"its shape is {actual.shape}, and the reference's is {expected.shape}")
     if actual.dtype != expected.dtype:
@@ -39,6 +40,18 @@ def compare(name: str, actual: ArrayLike, expected: ArrayLike, precision: str | 
         difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
     error = float(difference.max(initial=0, where=wrong | np.isfinite(difference)))
     return _verdict(name, actual, expected, wrong, error if np.isfinite(error) else None)
+
+
+def comparable(output: Any) -> NDArray[Any]:
+    """Give numbers for what only ONNX Runtime returns: text, and sequences of tensors or of maps."""
+    if not isinstance(output, list) and np.asarray(output).dtype != object:
+        return np.asarray(output)
+    items = output if isinstance(output, list) else list(np.ravel(output))
+    if all(isinstance(item, str) for item in items):
+        return np.array([zlib.crc32(item.encode()) for item in items], np.int64).reshape(np.shape(output))
+    if all(isinstance(item, dict) for item in items):
+        return np.array([[item[key] for key in sorted(item)] for item in items], np.float32)
+    return np.concatenate([comparable(item).ravel() for item in items])
 
 
 def differing(

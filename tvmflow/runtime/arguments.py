@@ -3,7 +3,7 @@
 import difflib
 import functools
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from .buffers import dtype_of
 from .errors import CallError
 from .guard import quoted
 from .program import Entry, Program, Tensor
+from .sizes import Named, Route, route_for
 
 Arrays = list[NDArray[Any]]
+MOST_ROUTES = 4096
 
 
 def exact_reader(entry: Entry) -> Callable[[Any], Arrays | None]:
@@ -22,7 +24,7 @@ def exact_reader(entry: Entry) -> Callable[[Any], Arrays | None]:
     wanted = [(spec.name, spec.shape, dtype_of(spec.dtype)) for spec in entry.inputs]
 
     def read(given: Any) -> Arrays | None:
-        if type(given) is not dict or len(given) != len(wanted):
+        if type(given) is not dict or len(given) != len(wanted) or entry.values:
             return None
         arrays = []
         for name, shape, dtype in wanted:
@@ -35,19 +37,63 @@ def exact_reader(entry: Entry) -> Callable[[Any], Arrays | None]:
     return read
 
 
-def split_into_runs(program: Program, given: Any, address: str | None = None) -> tuple[int, list[Arrays]]:
-    """Return the number of the entry that takes these inputs, and the arguments of each run of it.
+class Router:
+    """Finds the entries that take a caller's inputs."""
 
-    An entry for exactly their shapes is run once. Otherwise a larger batch is split, into the fewest runs.
-    """
-    named = _by_name(program, given)
-    arrays = [_as_array(spec, named[spec.name]) for spec in program.inputs]
-    shapes = [array.shape for array in arrays]
-    for number, entry in enumerate(program.entries):
+    def __init__(self, program: Program, address: str | None = None) -> None:
+        self._program, self._address = program, address
+        self._routes: dict[Hashable, Route] = {}
+
+    def __call__(self, given: Any) -> tuple[list[tuple[int, Arrays]], Callable[[list[Named]], Named]]:
+        """Return the entry and the arguments of each run, and what makes the results of the runs' results."""
+        program, passed = self._program, _by_name(self._program, given)
+        named = {spec.name: _as_array(spec, passed[spec.name]) for spec in program.inputs}
+        numbers = _switched_to(program, named)
+        if not program.axes:
+            number, runs = _split_into_runs(program, numbers, list(named.values()), self._address)
+            return [(number, arrays) for arrays in runs], _concatenated
+        shapes = {name: array.shape for name, array in named.items()}
+        if (route := self._routes.get(key := (numbers, *shapes.values()))) is None:
+            if len(self._routes) >= MOST_ROUTES:
+                self._routes.clear()
+            route = self._routes[key] = route_for(program, numbers, shapes, self._address)
+        return route.arguments(named), route.results
+
+
+def _concatenated(parts: list[Named]) -> Named:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _switched_to(program: Program, named: Named) -> tuple[int, ...]:
+    given = {name: named[name].ravel().tolist() for name in program.entries[0].values}
+    compiled = [{name: [value] for name, value in entry.values.items()} for entry in program.entries]
+    if given in compiled:
+        return tuple(number for number, values in enumerate(compiled) if values == given)
+    taken = (
+        " and ".join(f"{name}={named[name].dtype.type(value)}" for name, value in entry.values.items())
+        for entry in program.entries
+    )
+    raise CallError(
+        f"The model was compiled only for {', or '.join(dict.fromkeys(taken))}, since its other branch "
+        "doesn't fit these shapes. For that branch, tune the source again with --data that takes it."
+    )
+
+
+def _split_into_runs(
+    program: Program, numbers: tuple[int, ...], arrays: Arrays, address: str | None
+) -> tuple[int, list[Arrays]]:
+    """An entry for exactly these shapes is run once. A larger batch is split into the fewest runs."""
+    entries, shapes = (
+        {number: program.entries[number] for number in numbers},
+        [array.shape for array in arrays],
+    )
+    for number, entry in entries.items():
         if shapes == [spec.shape for spec in entry.inputs]:
             return number, [arrays]
     splits, refusals = [], []
-    for number, entry in enumerate(program.entries):
+    for number, entry in entries.items():
         try:
             splits.append((number, _split(entry, arrays, program.format_version, address)))
         except CallError as refusal:
@@ -77,8 +123,7 @@ def _split(entry: Entry, arrays: Arrays, format_version: int, address: str | Non
 
 
 def _by_name(program: Program, given: Any) -> Mapping[str, Any]:
-    inputs = program.inputs
-    names = [spec.name for spec in inputs]
+    names = [spec.name for spec in program.inputs]
     if not isinstance(given, Mapping):
         if len(names) == 1:
             return {names[0]: given}
@@ -99,7 +144,7 @@ def _by_name(program: Program, given: Any) -> Mapping[str, Any]:
         problem = f"The input {missing[0]!r} is missing; given were {list(given)}."
     else:
         return given
-    raise CallError(f"{problem} The model takes {', '.join(map(str, inputs)) or 'no input'}.")
+    raise CallError(f"{problem} The model takes {', '.join(map(str, program.open_inputs)) or 'no input'}.")
 
 
 def _as_array(spec: Tensor, value: Any) -> NDArray[Any]:

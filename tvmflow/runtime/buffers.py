@@ -96,6 +96,13 @@ def place_weight(array: NDArray[Any], device: Any | None) -> Any:
     return view(shared, ffi.Shape(spec.shape), ffi.dtype(spec.dtype), 0)
 
 
+def as_numpy(tensor: Any, device: Any | None) -> NDArray[Any]:
+    """On the CPU it is a view."""
+    if device is None and _is_plain(Tensor("", tuple(tensor.shape), str(tensor.dtype))):
+        return np.from_dlpack(tensor)
+    return np.asarray(tensor.numpy())
+
+
 class Pool:
     """TVM keeps every buffer that it is given back. They are freed when a model and its results are gone."""
 
@@ -119,7 +126,7 @@ class Output:
 
     def __init__(self, spec: Tensor, device: Any | None, pool: Pool, *, is_fresh: bool) -> None:
         self._viewable = device is None and _is_plain(spec)
-        if not self._viewable:
+        if not self._viewable and spec.dtype != "object":
             importlib.import_module("tvm")  # Its tensors can copy themselves to numpy.
         self._pool, self._is_fresh = pool, is_fresh
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ class Manifest(Needs, Program):
     seeded: bool = False
     state: str = VERIFIED
     """When it was stored."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """The source's own."""
+    convention: str | None = None
+    """The MLflow flavor whose way of being called `predict` keeps."""
 
     @classmethod
     def joining(cls, program: Program, needs: Needs) -> "Manifest":

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from . import buffers, engine, guard, pickling, self_check, verdict
 from . import threads as calling
-from .arguments import Arrays, exact_reader, split_into_runs
+from .arguments import Arrays, Router, exact_reader
 from .errors import IncompatibleModelError
-from .interpreter import Function, Interpreter
+from .interpreter import Function, Interpreter, is_numpys
 from .manifest import UNVERIFIED, Manifest
+from .parts import as_array
 from .program import Tensor
 from .results import results_of
 
@@ -48,11 +49,17 @@ class CompiledModel:
             for entry in manifest.entries
         ]
         self._exact = exact_reader(manifest.entries[0])
+        self._route = Router(manifest, address)
         self._names = [tuple(spec.name for spec in entry.outputs) for entry in manifest.entries]
         library = engine.open_library(folder / manifest.file)
         self._machine = machine = engine.open_machine(library, device)
         self._interpreter = Interpreter(
-            manifest, folder, partial(function_of, machine), partial(buffers.place_weight, device=device)
+            manifest,
+            folder,
+            partial(function_of, machine),
+            partial(buffers.place_weight, device=device),
+            partial(buffers.as_numpy, device=device),
+            self.threads,
         )
         self._files = pickling.held(folder, manifest.files)
         self._perform: Callable[[Callable[[], list[Arrays]], int], list[Arrays]] = calling.run_serial
@@ -61,25 +68,24 @@ class CompiledModel:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return self.manifest.inputs
+        """With -1 for an extent that callers choose."""
+        return self.manifest.open_inputs
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return self.manifest.results
+        return self.manifest.open_results
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The source's own, such as the names of its classes."""
+        return self.manifest.metadata
 
     def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
-        exact = self._exact(inputs)
-        number, runs = (0, [exact]) if exact else split_into_runs(self.manifest, inputs, self.address)
-
-        def work() -> list[Arrays]:
-            return [self._run(number, arrays) for arrays in runs]
-
-        results = self._perform(work, self.threads)
-        entry = self.manifest.entries[number]
-        if len(results) == 1:
-            return results_of(self._names[number], results[0], entry.input_errors)
-        parts = [results_of(self._names[number], arrays, entry.input_errors) for arrays in results]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if exact := self._exact(inputs):
+            return self._results(0, self._perform(lambda: [self._run(0, exact)], self.threads)[0])
+        runs, join = self._route(inputs)
+        returned = self._perform(lambda: [self._run(*run) for run in runs], self.threads)
+        return join([self._results(run[0], arrays) for run, arrays in zip(runs, returned, strict=True)])
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
@@ -90,7 +96,7 @@ class CompiledModel:
         return pickling.call_of(from_files, self.manifest.as_stored(), files, self.threads, self.address)
 
     def watch(self, watcher: Callable[[str, bool], None]) -> None:
-        """From now on, call `watcher(name, starting)` around each kernel that the model runs."""
+        """From now on, call `watcher(name, starting)` around each kernel and each part that it runs."""
         device = self._device  # Holding the model instead would make a cycle that TVM keeps alive.
 
         def instrument(_function: object, name: str, starting: bool, *_values: object) -> int:
@@ -101,13 +107,17 @@ class CompiledModel:
             return 0
 
         self._machine["set_instrument"](instrument)
+        self._interpreter.watcher = watcher
+
+    def _results(self, number: int, arrays: Arrays) -> dict[str, NDArray[Any]]:
+        return results_of(self._names[number], arrays, self.manifest.entries[number].input_errors)
 
     def _run(self, number: int, arrays: Arrays) -> Arrays:
         tensors = [slot.send(array) for slot, array in zip(self._inputs[number], arrays, strict=True)]
         returned = self._interpreter.run(number, tensors)
         results: Arrays = []
         for output, tensor in zip(self._outputs[number], returned, strict=True):
-            results.append(output.receive(tensor, results))
+            results.append(as_array(tensor).copy() if is_numpys(tensor) else output.receive(tensor, results))
         return results
 
 

@@ -3,9 +3,9 @@
 This is a stored format, in manifests, journals and `provenance.json`. Only add fields with defaults.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from . import format1
 from .errors import NewerFormatError
@@ -13,7 +13,9 @@ from .lengths import lengths_among
 from .stored import known_fields
 
 FORMAT_VERSION = 2
-STEP_KINDS = ("tvm",)
+TVM, ONNX_RUNTIME = STEP_KINDS = ("tvm", "onnxruntime")
+ANY_SIZE = 2**31
+"""The end of a range that has none."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Tensor:
         return f"{self.name!r} ({self.dtype}, shape {self.shape})"
 
 
+def tensors(specs: Iterable[Any]) -> tuple[Tensor, ...]:
+    """Take anything with a name, a shape and a dtype."""
+    return tuple(Tensor(one.name, tuple(one.shape), one.dtype) for one in specs)
+
+
 @dataclass(frozen=True)
 class Weight(Tensor):
     """Its name is a hash of its type, shape and values."""
@@ -34,12 +41,62 @@ class Weight(Tensor):
     """Where its bytes begin in the file of weights."""
 
 
+@dataclass(frozen=True)
+class Place:
+    """An axis of an input or an output, whose extent follows the size of an `Axis`."""
+
+    tensor: str
+    axis: int
+    factor: int = 1
+    offset: int = 0
+
+    def extent(self, size: int) -> int:
+        return self.factor * size + self.offset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Axis:
+    """A dynamic axis of the source, of which the model takes several sizes."""
+
+    name: str
+    low: int
+    high: int | None
+    """None for any number."""
+    listed: tuple[int, ...] = ()
+    """The only sizes that it takes, if these aren't a range."""
+    way: Literal["exact", "pad", "split"] = "exact"
+    """How a size without an entry is served. A test showed that this changes no result."""
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...] = ()
+    """Where results are cut back, or joined."""
+    fills: dict[str, float] = field(default_factory=dict)
+    """What each input is padded with."""
+    lengths: tuple[str, ...] = ()
+    """The inputs that count real places along it. Padding is right only if they count no others."""
+    masks: dict[str, Literal["first", "any"]] = field(default_factory=dict)
+    """Padding is right only if, in each row of these inputs, that place doesn't hold the fill."""
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return self.listed or range(self.low, ANY_SIZE if self.high is None else self.high + 1)
+
+    @property
+    def text(self) -> str:
+        """Its sizes, as `--axis` takes them."""
+        return ",".join(map(str, self.listed)) or f"{self.low}..{'' if self.high is None else self.high}"
+
+    def size_in(self, shapes: Mapping[str, Sequence[int]]) -> int:
+        first = self.inputs[0]
+        return shapes[first.tensor][first.axis] - first.offset
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """A call of one of the library's functions, with its inputs and then its weights as the arguments."""
+    """A call with its inputs and then its weights as the arguments."""
 
-    kind: str = "tvm"
+    kind: str = TVM
     function: str
+    """One of the library's functions or, for ONNX Runtime, the file of a part."""
     inputs: tuple[str, ...]
     """Each names one of the entry's inputs, or an output of an earlier step."""
     weights: tuple[str, ...] | None = ()
@@ -55,6 +112,8 @@ class Entry:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     steps: tuple[Step, ...]
+    values: dict[str, int] = field(default_factory=dict)
+    """The inputs that switch the model, with the value that it was compiled for."""
     batched: tuple[str, ...] = ()
     """The inputs that may be split along their first axis: a test showed that this changes no result."""
     input_errors: tuple[str, ...] = ()
@@ -73,10 +132,8 @@ class Entry:
         weights: Iterable[str] = (),
         **facts: Any,
     ) -> Self:
-        """Return an entry of one step. An input or output is anything with a name, a shape and a dtype."""
-        taken, given = (
-            tuple(Tensor(one.name, tuple(one.shape), one.dtype) for one in side) for side in (inputs, outputs)
-        )
+        """Return an entry of one step."""
+        taken, given = tensors(inputs), tensors(outputs)
         step = Step(
             function=function,
             inputs=tuple(one.name for one in taken),
@@ -84,6 +141,10 @@ class Entry:
             outputs=tuple(one.name for one in given),
         )
         return cls(inputs=taken, outputs=given, steps=(step,), **facts)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {spec.name: spec.shape for spec in self.inputs}
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -107,8 +168,10 @@ class Program:
     """The library, which is a Relax VM executable."""
     sha256: str
     entries: tuple[Entry, ...]
-    """They all have the same names and types of inputs and results. The first is the one that is described,
-    checked and timed."""
+    """They all have the same names and types of inputs and results. The first has the samples' shapes."""
+    axes: tuple[Axis, ...] = ()
+    parts: dict[str, str] = field(default_factory=dict)
+    """The checksum of each ONNX file that a step runs in ONNX Runtime."""
     weights: str | None = None
     """The file of the weights that aren't inside the library."""
     weights_sha256: str | None = None
@@ -132,21 +195,43 @@ class Program:
         return self.entries[0].results
 
     @property
+    def open_inputs(self) -> tuple[Tensor, ...]:
+        """With -1 for an extent that callers choose."""
+        places = [place for axis in self.axes for place in axis.inputs]
+        return _opened([entry.inputs for entry in self.entries], places)
+
+    @property
+    def open_results(self) -> tuple[Tensor, ...]:
+        places = [place for axis in self.axes for place in axis.outputs]
+        return _opened([entry.results for entry in self.entries], places)
+
+    @property
     def batched(self) -> tuple[str, ...]:
         return self.entries[0].batched
 
     @property
     def files(self) -> dict[str, str | None]:
         """The checksum of each file that belongs to the model."""
-        listed = {
+        listed: dict[str | None, str | None] = {
             self.file: self.sha256,
             self.weights: self.weights_sha256,
             self.expected: self.expected_sha256,
         }
-        return {name: digest for name, digest in listed.items() if name is not None}
+        return {name: digest for name, digest in listed.items() if name is not None} | self.parts
 
     def with_first_entry(self, **changes: Any) -> Self:
         return replace(self, entries=(replace(self.entries[0], **changes), *self.entries[1:]))
+
+
+def _opened(by_entry: Sequence[tuple[Tensor, ...]], places: Sequence[Place]) -> tuple[Tensor, ...]:
+    chosen, opened = {(place.tensor, place.axis) for place in places}, []
+    for first, *others in zip(*by_entry, strict=True):
+        shape = (
+            -1 if (first.name, axis) in chosen or any(o.shape[axis : axis + 1] != (n,) for o in others) else n
+            for axis, n in enumerate(first.shape)
+        )
+        opened.append(replace(first, shape=tuple(shape)))
+    return tuple(opened)
 
 
 def require_known_format(version: int) -> None:
@@ -164,7 +249,16 @@ def program_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
         stored = format1.converted(stored)
     first, *others = map(_entry, stored["entries"])
     index = tuple(Weight(**known_fields(Weight, one)) for one in stored.get("weight_index", ()))
-    return known_fields(Program, stored) | {"entries": (first, *others), "weight_index": index}
+    axes = tuple(map(_axis, stored.get("axes", ())))
+    return known_fields(Program, stored) | {"entries": (first, *others), "weight_index": index, "axes": axes}
+
+
+def _axis(stored: Mapping[str, Any]) -> Axis:
+    places: dict[str, Any] = {
+        side: tuple(Place(**known_fields(Place, one)) for one in stored[side])
+        for side in ("inputs", "outputs")
+    }
+    return Axis(**known_fields(Axis, stored) | places)
 
 
 def _entry(stored: Mapping[str, Any]) -> Entry:

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import pickling
+from . import conventions, pickling
 from .errors import CallError
 from .model import CompiledModel, load
 
@@ -15,10 +14,13 @@ class PyfuncModel:
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
 
-    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
-        if self._model.manifest.constant_inputs:
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        manifest = self._model.manifest
+        if manifest.constant_inputs:
             model_input = _with_json_numbers(model_input)
         try:
+            if manifest.convention:
+                return conventions.BY_FLAVOR[manifest.convention](self._model, model_input)
             return self._model(model_input)
         except CallError as error:
             raise _for_mlflow(error) from None

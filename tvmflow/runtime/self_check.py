@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .agreement import compare, is_within_noise
+from .agreement import comparable, compare, is_within_noise
 from .buffers import as_saved
 from .errors import CallError
 from .manifest import Manifest
@@ -47,7 +47,7 @@ def problem(call: Callable[[Arrays], Arrays], manifest: Manifest, path: Path) ->
     except CallError as error:
         return f"it refuses its own samples ({error})"
     for number, spec in enumerate(manifest.results):
-        actual, expected = outputs[spec.name], as_saved(stored[f"values{number}"], spec.dtype)
+        actual, expected = comparable(outputs[spec.name]), as_saved(stored[f"values{number}"], spec.dtype)
         if f"unstable{number}" in stored and actual.shape == expected.shape:
             expected = np.where(stored[f"unstable{number}"], actual, expected)
         found = compare(spec.name, actual, expected, str(stored.get(f"precision{number}", "")))

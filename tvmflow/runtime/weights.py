@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,29 +17,48 @@ FILE = "weights.bin"
 HEADER = b"tvmflow weights\n"
 
 
-def write(arrays: Iterable[NDArray[Any]], folder: Path) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """Return the name of each array, and the fields of a `Program` that describe the file.
+class Writer:
+    """Without arrays it leaves no file."""
 
-    Without arrays there is no file.
-    """
-    names: list[str] = []
-    index: dict[str, Weight] = {}
-    with (folder / FILE).open("wb") as file:
-        file.write(HEADER)
-        for array in arrays:
-            content = bytes_of(np.asarray(array, array.dtype.newbyteorder("="), order="C"))
-            digest = hashlib.sha256(f"{array.dtype.name} {array.shape}".encode())
-            digest.update(content.data)
-            names.append(name := digest.hexdigest()[:32])
-            if name not in index:
-                file.write(bytes(-file.tell() % ALIGNMENT))
-                index[name] = Weight(name, array.shape, array.dtype.name, file.tell())
-                file.write(content.data)
-    if not names:
-        (folder / FILE).unlink()
-        return (), {}
-    fields = {"weights": FILE, "weights_sha256": checksum(folder / FILE), "weight_index": (*index.values(),)}
-    return tuple(names), fields
+    def __init__(self, folder: Path) -> None:
+        self._path, self._index = folder / FILE, dict[str, Weight]()
+
+    def __enter__(self) -> Self:
+        self._file = self._path.open("wb")
+        self._file.write(HEADER)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+        if not self._index:
+            self._path.unlink()
+
+    def add(self, array: NDArray[Any]) -> str:
+        """Return the array's name."""
+        content, file = bytes_of(np.asarray(array, array.dtype.newbyteorder("="), order="C")), self._file
+        digest = hashlib.sha256(f"{array.dtype.name} {array.shape}".encode())
+        digest.update(content.data)
+        if (name := digest.hexdigest()[:32]) not in self._index:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            self._index[name] = Weight(name, array.shape, array.dtype.name, file.tell())
+            file.write(content.data)
+        return name
+
+    def fields(self) -> dict[str, Any]:
+        """Return those of a `Program` that describe the finished file."""
+        if not self._index:
+            return {}
+        return {
+            "weights": FILE,
+            "weights_sha256": checksum(self._path),
+            "weight_index": (*self._index.values(),),
+        }
+
+
+def write(arrays: Iterable[NDArray[Any]], folder: Path) -> tuple[tuple[str, ...], dict[str, Any]]:
+    with Writer(folder) as writer:
+        names = tuple(map(writer.add, arrays))
+    return names, writer.fields()
 
 
 def read(program: Program, folder: Path) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -44,6 +44,7 @@ def current_values(state: RunState, with_curves: bool = True) -> dict[str, float
         "speedup": summary.speedup,
         "search_speedup": summary.search_speedup,
         "error": summary.error,
+        "onnx_runtime_share": summary.onnx_runtime_share,
         "gflops": model_gflops(state),
     }
     if with_curves:

@@ -35,6 +35,8 @@ class ListedRun(Frozen):
     started: datetime
     ending: str
     model: str | None
+    function: str | None
+    """Of a Python source, with its arguments."""
     target: str | None
     latency_ms: float | None
     speedup: float | None
@@ -142,6 +144,7 @@ def _listed(run: Run) -> ListedRun:
         started=datetime.fromtimestamp(run.info.start_time / 1e3, UTC),
         ending=run.data.tags.get(tags.ENDING, "running"),
         model=run.data.tags.get(tags.MODEL),
+        function=run.data.tags.get(tags.FUNCTION),
         target=run.data.tags.get(tags.TARGET),
         latency_ms=metrics.get("latency_ms"),
         speedup=metrics.get("speedup"),

@@ -27,6 +27,8 @@ SETTINGS = "tvmflow.settings"
 """Lets a run be resumed that was killed before its journal began."""
 MODEL = "tvmflow.model"
 MODEL_URI = "tvmflow.model_uri"
+FUNCTION = "tvmflow.function"
+"""Of a Python source, with its arguments."""
 TARGET = "tvmflow.target_name"
 VERIFIED = "tvmflow.verified"
 TUNED_BY = "tvmflow.source"
@@ -40,7 +42,9 @@ REUSE_REMEDIES = "tvmflow.reuse.remedies"
 
 
 def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
-    return {name: shorten(setting(value), MAX_PARAM_LENGTH) for name, value in settings.items()}
+    """Each argument is a param of its own, so that MLflow can sort and plot by it."""
+    params = {**settings, **{f"arg.{name}": value for name, value in (settings.get("arg") or {}).items()}}
+    return {name: shorten(setting(value), MAX_PARAM_LENGTH) for name, value in params.items()}
 
 
 def run_tags(state: RunState) -> dict[str, str]:
@@ -52,6 +56,7 @@ def run_tags(state: RunState) -> dict[str, str]:
     values[VERIFIED] = bool(state.verification and state.verification.verifies)
     if start := state.start:
         values[MODEL] = start.model.name
+        values[FUNCTION] = start.model.call
         values["tvmflow.model_sha256"] = start.model.sha256
         values["tvmflow.weights"] = start.model.weights
         values["tvmflow.training_run_id"] = start.model.training_run_id

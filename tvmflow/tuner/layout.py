@@ -15,7 +15,7 @@ def other_layout(state: RunState) -> GraphPlan | None:
         return None
     # The trials that a remedy needed were for a first schedule.
     has_searched = any(task.search_trials and len(task.attempts) == 1 for task in state.tasks.values())
-    if len(state.lowerings) > 1 or len(state.graph_attempts) > 1 or has_searched:
+    if len(state.lowerings) > 1 or state.was_retried or has_searched:
         return None
     total = idle = 0.0
     for task in state.tasks.values():

@@ -107,8 +107,10 @@ class _Loop:
         extracted = state.graph and (state.graph.lowering, state.revision, state.tasks_build_plan)
         if extracted != (context.graph.lowering, LOWERING_REVISION, state.build_plan):
             self._extract(context.graph)
-        if len(state.lowerings) == len(state.graph_attempts) == 1 and not any(
-            each.trials for each in state.tasks.values()
+        if (
+            len(state.lowerings) == 1
+            and not state.was_retried
+            and not any(each.trials for each in state.tasks.values())
         ):
             tasks = [task.task for task in state.tasks.values()]
             if graph := self._warm_start.better_graph(tasks, context.graph):

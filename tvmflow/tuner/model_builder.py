@@ -70,9 +70,8 @@ class ModelBuilder:
             failure = diagnosis.of_model("verify", checked, kernel)
             checked = self._rejection(compiled.library, failure.cause)
         elif not checked.passed:
-            # The import is right on the samples if only an awkward input failed.
             failure = diagnosis.of_mismatch(
-                checked, None if kept or checked.failed_on or context.model.is_lowered else self._divergence()
+                checked, self._divergence() if self._suspects_import(checked) and not kept else None
             )
         elif kept:
             return self._judge(compiled, checked, kept)
@@ -169,8 +168,14 @@ class ModelBuilder:
             model=model,
             environment=context.environment,
             trail=self._trail,
-            timeout=_CHECK_SECONDS + context.state.flop / SLOWEST_REFERENCE_FLOPS,
+            timeout=_CHECK_SECONDS
+            + len(compiled.library.entries) * context.state.flop / SLOWEST_REFERENCE_FLOPS,
         )
+
+    def _suspects_import(self, checked: Verification) -> bool:
+        """It is right on the samples if only an awkward input failed, or the user's own reference."""
+        is_own = checked.reference in ("pytorch", "function")
+        return not (checked.failed_on or is_own or self.context.model.is_lowered)
 
     def _divergence(self) -> Divergence | None:
         context = self.context

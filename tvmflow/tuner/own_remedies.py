@@ -3,8 +3,8 @@
 import inspect
 from pathlib import Path
 
-from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError, did_you_mean
+from tvmflow.python_address import python_address
 from tvmflow.resolver.ladder import Remedy, name_of
 from tvmflow.user_code import run_file
 

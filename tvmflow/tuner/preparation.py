@@ -1,12 +1,13 @@
 """A run's first stage: the model in the run's folder is made to follow the build plan in force."""
 
 from tvmflow import models
+from tvmflow.domain.failure import WHOLE_MODEL
 from tvmflow.domain.model import ModelFiles
 from tvmflow.errors import InputError
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
-from tvmflow.resolver import diagnosis
+from tvmflow.resolver import diagnosis, graph_ladder
 from tvmflow.tuner.context import StageFailed, TuningContext
 
 
@@ -17,6 +18,9 @@ def keep_prepared(journal: Journal, folder: RunFolder, model: models.LoadedModel
     journal.append(
         events.ModelPrepared(plan=model.plan, model=model.info, computes_in_halves=model.computes_in_halves)
     )
+    if model.refused and len(journal.state.graph_attempts) == 1:
+        journal.append(events.AttemptFailed(task=WHOLE_MODEL, failure=diagnosis.of_cuts(model.refused)))
+        journal.append(graph_ladder.in_onnx_runtime(model.plan))
     return files
 
 

@@ -211,7 +211,7 @@ class TrialRunner:
             reference=libraries[0],
             best=Kernel(task.workload_of(best.trial), libraries[1]) if best else None,
             model_bytes=sum(
-                (each.task.bytes or 0) * each.task.calls for each in context.state.tasks.values()
+                round((each.task.bytes or 0) * each.task.calls) for each in context.state.tasks.values()
             ),
             environment=context.environment,
             scratch=context.scratch(plan),

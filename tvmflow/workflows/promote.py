@@ -3,8 +3,8 @@
 import shlex
 
 from tvmflow.errors import InputError, MachineError
-from tvmflow.registry import model_versions
-from tvmflow.registry.download import locate, missing_files
+from tvmflow.registry import interface, model_versions
+from tvmflow.registry.download import locate, missing_files, provenance_of
 from tvmflow.runtime.manifest import FAILED, VERIFIED
 from tvmflow.tracking.store import reaching_store
 
@@ -30,8 +30,14 @@ def promote(address: str, alias: str = model_versions.CHAMPION, allow_unverified
                 f"{version.uri} can't be promoted: {problem}. Restore them, or tune the model again."
             )
         before = model_versions.named_by(client, version.name, alias)
+        is_new = before is not None and before.number != version.number
+        own = provenance_of(client, version) if is_new and version.compiled else None
+        difference = interface.difference(client, own, before) if own and before else None
         client.set_registered_model_alias(version.name, alias, str(version.number))
     sentence = f"{version.name}@{alias} is now version {version.number}"
     if before and before.number != version.number:
         sentence += f"; it was version {before.number}"
-    return sentence + (". Its weights are seeded, not trained." if version.weights == "seeded" else ".")
+    sentence += ". Its weights are seeded, not trained." if version.weights == "seeded" else "."
+    return sentence + (
+        f"\nWarning: callers of the alias may now fail, since {difference}." if difference else ""
+    )

@@ -10,16 +10,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tvmflow.config.merge import settings_from
+from tvmflow.config.merge import over, settings_from
+from tvmflow.config.options import parse_options
 from tvmflow.config.project import project_file, read_options, read_sweep
 from tvmflow.config.secrets import redact
 from tvmflow.config.settings import Settings
 from tvmflow.domain.frozen import Frozen
-from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError, MachineError
 from tvmflow.journal.file import is_open, read_state
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.sweep import SweepProgress, SweepRun, owning_sweep
+from tvmflow.python_address import python_address
 from tvmflow.report import text, verdict
 from tvmflow.report.arms import Arm, arm_name, arms_table
 from tvmflow.report.comparison import Comparison, RunDigest, compare_runs
@@ -143,16 +144,22 @@ def _plan(project: Path, options: Mapping[str, object]) -> list[_PlannedArm]:
     if (size := math.prod(map(len, grid.values()))) > MAX_RUNS:
         raise InputError(f"The grid in {file} has {size:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
     seeds = [{REPEAT: seed} for seed in grid.pop(REPEAT)] if REPEAT in grid else [{}]
-    common = read_options(file) | given | ISOLATED
-    arms = []
+    arms, common = [], over(read_options(file), parse_options(given, [Path.cwd()])) | ISOLATED
     for combination in itertools.product(*grid.values()):
         choices = dict(zip(grid, combination, strict=True))
-        repeats = [settings_from(common | choices | seed) for seed in seeds]
-        arms.append(_PlannedArm({name: _short(value, file) for name, value in choices.items()}, repeats))
+        options = functools.reduce(
+            over, ({key.partition(".")[0]: value} for key, value in choices.items()), common
+        )
+        repeats = [settings_from(options | seed) for seed in seeds]
+        arms.append(
+            _PlannedArm({name: _short(name, value, file) for name, value in choices.items()}, repeats)
+        )
     return arms
 
 
-def _short(value: object, file: Path) -> str:
+def _short(name: str, value: object, file: Path) -> str:
+    if "." in name and isinstance(value, dict):
+        (value,) = value.values()
     return text.setting(value).removeprefix(f"{file.parent.absolute()}{os.sep}")
 
 

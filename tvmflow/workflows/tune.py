@@ -1,7 +1,6 @@
 """Tune a model: from settings to a registered version."""
 
 import dataclasses
-from os import PathLike
 
 from tvmflow.config.merge import settings_from
 from tvmflow.config.model_address import has_scheme
@@ -14,19 +13,24 @@ from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.start import start_event
+from tvmflow.workflows.objects import as_files
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight.machine import start_preflight
 
 
-def tune(model: str | PathLike[str] | None = None, **options: object) -> Summary:
+def tune(model: object = None, **options: object) -> Summary:
     """Tune, verify and register a model as one MLflow run. The options of `tvmflow tune` are keywords.
 
         result = tvmflow.tune("model.onnx", time="10m", input={"images": (1, 3, 224, 224)})
 
+    The model may also be a function such as `FILE.py:FUNCTION` names, or what that returns: TVM's tensors,
+    a PrimFunc, a Schedule, a Relax module, or a PyTorch module. `data` may hold arrays.
+
     Raises InputError for bad input, and MachineError when the machine or the store is at fault.
     A run that fails its check or leaves a task unresolved returns, with `exit_status` 1.
     """
-    return run_tuning(settings_from({"model": model, **options}), Observer())
+    with as_files({"model": model, **options}) as given:
+        return run_tuning(settings_from(given), Observer())
 
 
 def run_tuning(
@@ -49,7 +53,11 @@ def run_tuning(
 
             check_store()  # A store that has moved would seem to lack the model.
         model = models.load(settings, preflight.on_gpu, origin.build_plan if origin else None)
-        model = dataclasses.replace(model, info=origin.model if origin else model.info)
+        if origin:
+            resized = {
+                name: getattr(model.info, name) for name in ("sha256", "inputs", "outputs") if settings.axis
+            }
+            model = dataclasses.replace(model, info=origin.model.changed(**resized))
         observer.preparing("Checking this machine")
         warnings = preflight.require()
         environment = preflight.environment()

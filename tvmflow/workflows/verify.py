@@ -39,6 +39,7 @@ class Verified(Frozen):
     verified: bool
     weights: str
     reference: str
+    also: tuple[str, ...] = ()
     device: str | None
     latency_ms: float | None
     reference_latency_ms: float | None
@@ -159,6 +160,7 @@ def _outcome(
         error=provenance.accuracy.error if provenance.accuracy else None,
         weights=provenance.model.weights,
         reference=verification.reference,
+        also=verification.also,
         device=provenance.environment.device,
         latency_ms=milliseconds(timing.seconds if timing else None),
         reference_latency_ms=milliseconds(timing.reference_seconds if timing else None),

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from tvmflow.compiler.check import references
 from tvmflow.compiler.check.references import Outputs
+from tvmflow.compiler.check.repeatable import repeatable
 from tvmflow.compiler.measure.libraries import open_model
 from tvmflow.compiler.measure.samples import Arrays, read
 from tvmflow.domain.precision import UNBOUNDED
 from tvmflow.domain.precision_jobs import MeasureError, OnSamples, SimulateError
 from tvmflow.errors import InputError
 from tvmflow.runtime import CallError
-from tvmflow.runtime.agreement import MASK_MAGNITUDE, TOLERANCES
+from tvmflow.runtime.agreement import MASK_MAGNITUDE, TOLERANCES, comparable
 from tvmflow.user_code import error_function
 
 Call = Callable[[Arrays], Outputs]
@@ -101,8 +102,9 @@ def simulate_error(job: SimulateError) -> float:
 
 
 def measure_error(job: MeasureError) -> float:
-    model = open_model(job.compiled, job.environment)
-    return Scorer(job).error(lambda inputs: list(model(inputs).values()))
+    with repeatable(job.compiled, job.environment) as compiled:
+        model = open_model(compiled, job.environment)
+    return Scorer(job).error(lambda inputs: list(map(comparable, model(inputs).values())))
 
 
 def simulator(prepared: Path, threads: int) -> references.Reference:

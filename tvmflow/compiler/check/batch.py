@@ -30,6 +30,8 @@ MOST_BATCHES, MOST_ELEMENTS, MOST_FLOP = 32, 2**20, 1e9
 
 def find_batch(job: FindBatch) -> tuple[str, ...]:
     library = job.compiled.library
+    if library.axes or library.entries[0].values:  # Their own test came before the entries were chosen.
+        return ()
     firsts = {spec.shape[:1] for spec in library.results}
     if len(firsts) != 1 or firsts <= {(), (0,)} or any(-1 in spec.shape for spec in library.results):
         return ()

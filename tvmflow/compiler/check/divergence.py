@@ -14,6 +14,7 @@ from tvmflow.compiler.check.model_check import withheld
 from tvmflow.compiler.check.precision import half_types_on_paths
 from tvmflow.compiler.frontend.importer import typed_tensors
 from tvmflow.compiler.measure.samples import samples_for
+from tvmflow.cuts.steps import has_parts
 from tvmflow.domain.divergence_job import Divergence, FindDivergence
 from tvmflow.runtime.agreement import compare
 
@@ -26,6 +27,8 @@ def find_divergence(job: FindDivergence) -> Divergence | None:
     if files.function:
         return None
     source, prepared = (onnx.load(path, load_external_data=False) for path in (files.source, files.prepared))
+    if has_parts(prepared):  # TVM can't build it as one function.
+        return None
     # A prepared model's tensors keep the names that they have in the source.
     tensors = typed_tensors(prepared)
     producers = {name: node for node in source.graph.node for name in node.output if name in tensors}

@@ -19,6 +19,8 @@ from tvmflow.runtime import self_check
 def write_expected(job: WriteExpected) -> str:
     """Loading has no reference to ask, so all that may excuse a difference is found now."""
     model, library = job.model, job.compiled.library
+    if isinstance(model, ModelFiles) and model.random_source:
+        raise InputError("It draws random numbers, so its outputs differ from call to call.")
     names = [spec.name for spec in library.results]
     inputs = samples_for(library.inputs, model.samples)
     found = reference_of(model, job.environment, names, inputs)

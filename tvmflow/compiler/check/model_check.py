@@ -19,17 +19,31 @@ from tvmflow.compiler.check.awkward import awkward_inputs, is_float
 from tvmflow.compiler.check.caller import Call, model_in, users_process
 from tvmflow.compiler.check.judge import Judge, Unjudged, references_process
 from tvmflow.compiler.check.opinions import PROBED, Subject
+from tvmflow.compiler.check.other_sizes import between_entries
+from tvmflow.compiler.check.own_references import own_cases, tightly
 from tvmflow.compiler.check.precision import precisions_of
-from tvmflow.compiler.check.quantised import excuse_rounding
+from tvmflow.compiler.check.quantised import excuse_rounding, rounds
 from tvmflow.compiler.check.references import Outputs
-from tvmflow.compiler.measure.samples import NUDGES, Arrays, nudged, read, redrawn, samples_for, scaled
+from tvmflow.compiler.check.repeatable import repeatable
+from tvmflow.compiler.measure.samples import (
+    NUDGES,
+    Arrays,
+    nudged,
+    read,
+    redrawn,
+    samples_for,
+    scaled,
+    sizes_of,
+)
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.failure import ProcessDied
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Given
 from tvmflow.domain.outcome import SAMPLES, OutputCheck, Verification
+from tvmflow.domain.resizing import resized, varied
 from tvmflow.errors import InputError
-from tvmflow.runtime.agreement import Comparison, compare
+from tvmflow.runtime.agreement import Comparison, comparable, compare
+from tvmflow.runtime.arguments import Router
 
 MOST_INPUTS_ALONE = 6
 LEAST_PATIENCE_SECONDS = 30
@@ -38,19 +52,87 @@ Outcome = Outputs | runtime.CallError
 
 
 def check_model(job: CheckModel) -> Verification:
-    with users_process() as process:
-        return check_outputs(job, model_in(process, job))
+    with users_process() as process, repeatable(job.compiled, job.environment) as compiled:
+        verification = check_outputs(job, model_in(process, replace(job, compiled=compiled)))
+        if verification.passed and compiled is not job.compiled:  # It must also run with real random numbers.
+            model_in(process, job)(samples_for(compiled.library.inputs, job.model.samples))
+        return verification
 
 
-def check_outputs(job: CheckModel, call: Call, for_references: Apart | None = None) -> Verification:
-    """`call` runs the compiled model, wherever it is."""
+def check_outputs(job: CheckModel, model: Call, for_references: Apart | None = None) -> Verification:
+    """`model` runs the compiled model, wherever it is."""
+
+    def call(inputs: Arrays) -> Outputs:
+        return list(map(comparable, model(inputs)))
+
     with contextlib.ExitStack() as stack:
         if for_references is None and isinstance(job.model, ModelFiles):
             for_references = stack.enter_context(references_process())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         if (repairs := _check_repairs(job, for_references, folder)) and not repairs.verifies:
             return repairs
-        return _Check(job, call, for_references, folder).verification()
+        first = _Check(
+            job, call, for_references, folder, samples_for(job.compiled.library.inputs, job.model.samples)
+        )
+        verification = first.verification()
+        if verification.passed and isinstance(job.model, ModelFiles):
+            verification = _with_other_sizes(verification, first, job.model)
+        if verification.passed and isinstance(job.model, ModelFiles) and not job.model.is_lowered:
+            verification = _with_own_references(verification, first, job.model)
+        return verification
+
+
+def _with_other_sizes(verification: Verification, first: "_Check", model: ModelFiles) -> Verification:
+    library, checks, switched = first.job.compiled.library, [first], [first.values]
+    between = between_entries(library, first.samples)
+    others = zip(library.entries[1:], model.other_entries, strict=True)
+    for entry, prepared in others:
+        samples = varied(resized(first.samples, entry.shapes, library.axes, entry.values), len(checks))
+        checks.append(check := first.of_entry(replace(model, prepared=prepared), samples))
+        if entry.values not in switched:  # Another branch is another model.
+            switched.append(entry.values)
+            if not (own := check.verification()).passed:
+                return own.changed(failed_on=own.failed_on or check.sizes(samples))
+        elif not _agree(found := check.on(samples)):
+            return first.failure(verification, found, check.sizes(samples))
+    for inputs in between:
+        if not _agree(found := _between(checks, inputs)):
+            return first.failure(verification, found, first.sizes(inputs))
+    count = len(model.other_entries) + len(between)
+    return (
+        verification.changed(tried=(*verification.tried, f"{count} other sizes"))
+        if library.axes and count
+        else verification
+    )
+
+
+def _between(checks: list["_Check"], inputs: Arrays) -> list[Comparison]:
+    """Where rounding tells a model from its source, each run is held to the arithmetic of its own entry."""
+    first, library = checks[0], checks[0].job.compiled.library
+    model = first.job.model
+    assert isinstance(model, ModelFiles)
+    if not model.is_lowered and (_agree(found := first.on(inputs)) or not rounds(model.prepared)):
+        return found
+    (runs, join), parts = Router(library)(inputs), []
+    for number, arrays in runs:
+        if not _agree(own := checks[number].on(named := dict(zip(inputs, arrays, strict=True)))):
+            return own
+        parts.append(dict(zip(first.names, first.call(named), strict=True)))
+    return first.on(inputs, list(join(parts).values()))
+
+
+def _with_own_references(verification: Verification, check: "_Check", model: ModelFiles) -> Verification:
+    for kind, inputs, expected in own_cases(model, check.samples, check.job.compiled.library.results):
+        actual, other = _outcome(check.call, inputs), references.attempt(check.reference.run, inputs)
+        if other is None or isinstance(actual, runtime.CallError):
+            continue
+        found = check.compared(actual, expected)
+        if kind == "function" and not check.precisions:
+            found = [tightly(one, actual, expected, other, index) for index, one in enumerate(found)]
+        if not _agree(found):
+            return check.failure(verification, found, None).changed(reference=kind)
+        verification = verification.changed(also=tuple(dict.fromkeys((*verification.also, kind))))
+    return verification
 
 
 def _check_repairs(job: CheckModel, for_references: Apart | None, folder: Path) -> Verification | None:
@@ -63,7 +145,7 @@ def _check_repairs(job: CheckModel, for_references: Apart | None, folder: Path) 
         return None
     on_samples = replace(job, model=model, awkward=False)
     return _Check(
-        on_samples, lambda inputs: exact.run(inputs.values()), for_references, folder
+        on_samples, lambda inputs: exact.run(inputs.values()), for_references, folder, samples
     ).verification()
 
 
@@ -73,18 +155,49 @@ class _Check:
     call: Call
     for_references: Apart | None
     folder: Path
+    samples: Arrays
+    opened: references.Found | None = None
+    """A reference that serves these samples too."""
 
     def __post_init__(self) -> None:
         job, library = self.job, self.job.compiled.library
         self.names = [spec.name for spec in library.results]
-        self.precisions = precisions_of(job.model, library)
-        self.samples = samples_for(library.inputs, job.model.samples)
+        self.values = {name: int(self.samples[name].item()) for name in library.entries[0].values}
         self.reference_errors: set[str] = set()
         self.unstable: set[str] = set()
         self.undecided: dict[str, None] = {}
         start = time.monotonic()
-        self.reference = reference_of(job.model, job.environment, self.names, self.samples)
+        self.reference = self.opened or reference_of(job.model, job.environment, self.names, self.samples)
         self.patience = LEAST_PATIENCE_SECONDS + 10 * (time.monotonic() - start)
+
+    def of_entry(self, model: ModelFiles, samples: Arrays) -> "_Check":
+        """The source takes every size, but a lowered model's own arithmetic is in each entry's file."""
+        opened = None
+        if not model.is_lowered and (outputs := references.attempt(self.reference.run, samples)):
+            opened = self.reference._replace(outputs=outputs)
+        check = replace(self, job=replace(self.job, model=model), samples=samples, opened=opened)
+        check.precisions = self.precisions
+        return check
+
+    def on(self, inputs: Arrays, expected: Outputs | None = None) -> list[Comparison]:
+        if expected is None and inputs is self.samples:
+            expected = self.reference.outputs
+        if expected is None and (expected := references.attempt(self.reference.run, inputs)) is None:
+            raise references.unusable_samples(f"The source refuses them with {self.sizes(inputs)}.")
+        return self._on_samples(_outcome(self.call, inputs), expected, inputs)
+
+    def sizes(self, inputs: Arrays) -> str:
+        return ", ".join(f"{name}={n}" for name, n in sizes_of(self.job.compiled.library, inputs).items())
+
+    def failure(self, verification: Verification, checks: list[Comparison], on: str | None) -> Verification:
+        shown = map(withheld, checks) if self.job.model.private else checks
+        return verification.changed(
+            outputs=tuple(OutputCheck(**one._asdict()) for one in shown), failed_on=on
+        )
+
+    @functools.cached_property
+    def precisions(self) -> dict[str, str]:
+        return precisions_of(self.job.model, self.job.compiled.library)
 
     @functools.cached_property
     def judge(self) -> Judge | None:
@@ -136,16 +249,16 @@ class _Check:
         expected = _ties_settled(
             actual, expected, functools.partial(references.attempt, self.reference.run), inputs
         )
-        checks = self._quantised(self._compared(actual, expected), actual, expected, inputs)
+        checks = self._quantised(self.compared(actual, expected), actual, expected, inputs)
         if not _agree(checks) and self.judge and (exact := self.judge.exact(inputs)):
-            for index, check in enumerate(self._compared(actual, exact)):
+            for index, check in enumerate(self.compared(actual, exact)):
                 if check.agrees and not checks[index].agrees:
                     checks[index] = check
                     self.reference_errors.add(check.name)
         if not _agree(checks) and self.judge and self.reference.kind in PROBED:
             with contextlib.suppress(Unjudged):
                 stable = self._stable_on_samples(self.judge, actual, expected, inputs)
-                for index, check in enumerate(self._compared(actual, stable)):
+                for index, check in enumerate(self.compared(actual, stable)):
                     if check.agrees and not checks[index].agrees:
                         checks[index] = check._replace(error=checks[index].error)
                         self.unstable.add(check.name)
@@ -168,7 +281,8 @@ class _Check:
             return
         # Only an ONNX model has its indices checked. Another's kernels may read wherever they are told to.
         is_onnx = self.reference.kind != "unscheduled"
-        for kind, changed in awkward_inputs(self.samples, any_integer=is_onnx):
+        free = {name: array for name, array in self.samples.items() if name not in self.values}
+        for kind, changed in awkward_inputs(free, any_integer=is_onnx):
             try:
                 if found := self._on_awkward(self.judge, self.samples | changed):
                     yield kind, found
@@ -193,14 +307,14 @@ class _Check:
         if isinstance(actual, runtime.CallError):
             return self._refusal(actual) if kind == "onnxruntime" and judge.exact(inputs) else None
         # Rounding explains nearly all of a quantised model's differences, and is quicker to ask about.
-        if _agree(checks := self._quantised(self._compared(actual, expected), actual, expected, inputs)):
+        if _agree(checks := self._quantised(self.compared(actual, expected), actual, expected, inputs)):
             return checks
         stable = _ties_settled(
             actual, judge.stable(actual, expected, inputs, in_sums=True), judge.expected, inputs
         )
-        return self._quantised(self._compared(actual, stable), actual, expected, inputs)
+        return self._quantised(self.compared(actual, stable), actual, expected, inputs)
 
-    def _compared(self, actual: Outputs, expected: Outputs) -> list[Comparison]:
+    def compared(self, actual: Outputs, expected: Outputs) -> list[Comparison]:
         threes = zip(self.names, actual, expected, strict=True)
         return [compare(*three, self.precisions.get(three[0])) for three in threes]
 

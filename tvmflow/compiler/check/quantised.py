@@ -45,6 +45,10 @@ def excuse_rounding(
     return checks
 
 
+def rounds(prepared: Path) -> bool:
+    return _shifting(prepared, prepared.stat().st_mtime_ns) is not None
+
+
 def growing_noise(prepared: Path, inputs: Arrays, outputs: list[int]) -> Iterator[dict[int, NDArray[Any]]]:
     """After each shift, yield the greatest `error_sizes` so far of each of these outputs."""
     noise = {index: np.zeros(2) for index in outputs}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvmflow.compiler.measure.samples import Arrays
+from tvmflow.cuts import pinning
+from tvmflow.cuts.steps import Part, has_parts, steps_of
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import GraphFacts, ModelFiles
 from tvmflow.domain.outcome import ReferenceKind
 from tvmflow.errors import InputError
 from tvmflow.runtime import CallError
+from tvmflow.runtime.agreement import comparable
 from tvmflow.runtime.model import flatten
 from tvmflow.runtime.results import results_of
 
@@ -33,6 +36,43 @@ class Found(NamedTuple):
 
 
 def onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True) -> Reference:
+    """It also runs a prepared model that has parts, step by step. Its outputs are all numbers."""
+    import onnx
+
+    try:
+        run = plain_onnx_runtime(model, threads, optimise)
+    except Exception:
+        if not (isinstance(model, Path) and has_parts(onnx.load(model, load_external_data=False))):
+            raise
+        run = _in_steps(onnx.load(model), threads, optimise)
+    return lambda arrays: list(map(comparable, run(arrays)))
+
+
+def _in_steps(model: Any, threads: int, optimise: bool) -> Reference:
+    import onnx
+
+    def opened(step: Any) -> tuple[Reference, Sequence[str], Sequence[Any], Sequence[str]]:
+        if not isinstance(step, Part):
+            taken, given = ([value.name for value in side] for side in (step.graph.input, step.graph.output))
+            return plain_onnx_runtime(step.SerializeToString(), threads, optimise), taken, (), given
+        part = onnx.load_from_string(step.content)
+        content = pinning.pinned(part).SerializeToString() if pinning.draws(part) else step.content
+        return plain_onnx_runtime(content, threads, optimise), step.inputs, step.constants, step.outputs
+
+    steps = list(map(opened, steps_of(model)))
+    inputs, outputs = ([value.name for value in side] for side in (model.graph.input, model.graph.output))
+
+    def run(arrays: Iterable[NDArray[Any]]) -> Outputs:
+        values = dict(zip(inputs, arrays, strict=True))
+        for step, taken, constants, given in steps:
+            values.update(zip(given, step([*(values[name] for name in taken), *constants]), strict=True))
+        return [values[name] for name in outputs]
+
+    return run
+
+
+def plain_onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True) -> Reference:
+    """With `optimise`, it is as its own users have it."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 

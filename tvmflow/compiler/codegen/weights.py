@@ -18,10 +18,12 @@ MOST_EMBEDDED_BYTES = 2 * 2**20
 LEAST_DETACHED_BYTES = 4096
 
 
-def detach_weights(module: tvm.IRModule) -> tuple[tvm.IRModule, list[tvm.runtime.Tensor]]:
+def detach_weights(
+    module: tvm.IRModule, are_shared: bool = False
+) -> tuple[tvm.IRModule, list[tvm.runtime.Tensor]]:
     """Return a module whose `main` takes the weights after its inputs, and those weights.
 
-    There are none when they are small enough to stay in the library.
+    There are none when they are small enough to stay in the library, and no other function shares them.
     """
     main = module["main"]
     weights = {
@@ -31,7 +33,7 @@ def detach_weights(module: tvm.IRModule) -> tuple[tvm.IRModule, list[tvm.runtime
         for argument in binding.value.args[1].fields
         if _bytes(argument) >= LEAST_DETACHED_BYTES
     }
-    if sum(map(_bytes, weights.values())) <= MOST_EMBEDDED_BYTES:
+    if sum(map(_bytes, weights.values())) <= (0 if are_shared else MOST_EMBEDDED_BYTES):
         return module, []
     params = {key: relax.Var(f"weight{n}", weight.ty) for n, (key, weight) in enumerate(weights.items())}
     body = _Replacer(params).visit_expr(main.body)

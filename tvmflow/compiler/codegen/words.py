@@ -78,7 +78,10 @@ def operand_starts(mark: tvm.ir.Call, instruction: Instruction) -> list[tvm.ir.T
         return None
     ramp = right.indices[-1] if isinstance(right, tvm.ir.TensorLoad) else None
     found = [getattr(getattr(ramp, part, None), "value", None) for part in ("stride", "lanes")]
-    if ramp is None or found != [1 if right.source.dtype == "uint32" else instruction.steps, instruction.lanes]:
+    if ramp is None or found != [
+        1 if right.source.dtype == "uint32" else instruction.steps,
+        instruction.lanes,
+    ]:
         return None
     return [left.value, tirx.BufferLoad(right.source, [ramp.base])]
 

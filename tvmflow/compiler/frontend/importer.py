@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,8 +13,9 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 from tvmflow.compiler.frontend.converters import CONVERTERS
 from tvmflow.compiler.frontend.support import check_supported, source_node
 from tvmflow.compiler.lowering.calls import result_types
+from tvmflow.cuts.steps import Part, steps_of
 from tvmflow.domain.job_stage import in_stage
-from tvmflow.domain.model import GraphFacts, ModelFiles, TensorSpec
+from tvmflow.domain.model import GraphFacts, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,30 @@ class Imported:
     """Of what a Python source returned, weights included."""
 
 
+@dataclass(frozen=True)
+class ImportedEntry:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    facts: GraphFacts
+    steps: tuple[Imported | Part, ...]
+
+
 @in_stage("import")
-def import_onnx(files: ModelFiles) -> Imported:
-    model = onnx.load(files.prepared)
+def import_entry(prepared: Path) -> ImportedEntry:
+    model = onnx.load(prepared)
+    steps = tuple(step if isinstance(step, Part) else import_onnx(step) for step in steps_of(model))
+    types = {spec.name: spec for step in steps if isinstance(step, Imported) for spec in step.outputs}
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return ImportedEntry(
+        tuple(_declared(value) for value in model.graph.input if value.name not in weights),
+        tuple(types.get(value.name) or _declared(value) for value in model.graph.output),
+        GraphFacts.of(model.metadata_props),
+        steps,
+    )
+
+
+@in_stage("import")
+def import_onnx(model: onnx.ModelProto) -> Imported:
     try:
         module = to_relax(model)
     except Exception:

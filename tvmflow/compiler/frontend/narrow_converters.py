@@ -10,7 +10,15 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from tvmflow.compiler.lowering.constants import Array, array_of, as_constant
-from tvmflow.compiler.lowering.legalise.scalars import ROUNDER, dtype_of, float32, hidden, is_nan, truncated, wrapping
+from tvmflow.compiler.lowering.legalise.scalars import (
+    ROUNDER,
+    dtype_of,
+    float32,
+    hidden,
+    is_nan,
+    truncated,
+    wrapping,
+)
 from tvmflow.compiler.lowering.tiled.nodes import DEQUANTISE, NARROW, QUANTISE, SMALL_WEIGHTS, WIDEN
 from tvmflow.compiler.lowering.tiled.small_weights import BITS, weight_at
 from tvmflow.compiler.narrow import NAN_BITS, widened

@@ -19,13 +19,18 @@ from tvmflow.errors import InputError, did_you_mean
 from tvmflow.user_code import call_function
 
 
-def import_python(path: Path, function: str) -> Imported:
-    with _remembering_schedules() as starts:
-        value = call_function(path, function)
+def import_python(path: Path, function: str, arguments: Mapping[str, object] | None = None) -> Imported:
+    with remembering_schedules() as starts:
+        value = call_function(path, function, arguments)
+    return import_value(value, starts, f"{path.name}:{function}")
+
+
+def import_value(value: Any, starts: Sequence[tvm.IRModule], subject: str) -> Imported:
+    """`starts` has the modules that Schedules started from while `subject` made the value."""
     try:
         return _import(value, starts)
     except InputError as error:
-        raise InputError(f"{path.name}:{function} {error}") from None
+        raise InputError(f"{subject} {error}") from None
 
 
 def _import(value: Any, starts: Sequence[tvm.IRModule]) -> Imported:
@@ -43,13 +48,14 @@ def _import(value: Any, starts: Sequence[tvm.IRModule]) -> Imported:
             return wrap_kernel(_entry(items[0], tirx.PrimFunc)[1])
         return _from_relax(*items)
     raise InputError(
-        f"returned {'None' if value is None else f'a {type(value).__name__}'}. It must return TE tensors, "
-        "a PrimFunc, a Schedule, a Relax module, or a Relax module and its weights."
+        f"returned {'None' if value is None else f'a {type(value).__name__}'}. It must return TE tensors, a "
+        "PrimFunc, a Schedule, a Relax module, or a Relax module and its weights. For a PyTorch module, "
+        "the file must import torch, and not tvm."
     )
 
 
 @contextlib.contextmanager
-def _remembering_schedules() -> Iterator[list[tvm.IRModule]]:
+def remembering_schedules() -> Iterator[list[tvm.IRModule]]:
     """Collect the modules that Schedules start from, since a Schedule keeps only the latest."""
     starts: list[tvm.IRModule] = []
     construct = s_tir.Schedule.__init__
@@ -67,6 +73,8 @@ def _remembering_schedules() -> Iterator[list[tvm.IRModule]]:
 
 def _from_schedule(schedule: s_tir.Schedule, starts: Sequence[tvm.IRModule]) -> LoneKernel:
     name, scheduled = _entry(schedule.mod, tirx.PrimFunc)
+    if not starts:  # It was made before the call, so its result is all there is to start from.
+        return wrap_kernel(scheduled, json.dumps([[], []]))
     for start in reversed(starts):
         with contextlib.suppress(Exception):  # It is the start of another schedule.
             again = s_tir.Schedule(start)

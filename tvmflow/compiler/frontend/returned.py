@@ -33,7 +33,8 @@ class Returned(Frozen):
 
 def import_returned(files: ModelFiles, function: str) -> Imported:
     if not files.prepared.exists():
-        write_atomically(files.prepared, _as_stored(import_python(files.source, function), function))
+        imported = import_python(files.source, function, json.loads(files.arguments))
+        write_atomically(files.prepared, as_stored(imported, function))
     stored = json.loads(files.prepared.read_bytes())
     if stored["format_version"] > FORMAT_VERSION:
         raise InputError("A newer tvmflow stored this model. Upgrade tvmflow to work with it.")
@@ -44,7 +45,7 @@ def import_returned(files: ModelFiles, function: str) -> Imported:
     return LoneKernel(*parts, returned.kernel, returned.trace, module_hash=returned.module_hash)
 
 
-def _as_stored(imported: Imported, function: str) -> str:
+def as_stored(imported: Imported, function: str) -> str:
     lone = imported if isinstance(imported, LoneKernel) else None
     return Returned(
         function=function,

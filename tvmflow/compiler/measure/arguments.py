@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
-from tvmflow.compiler.expressions import calls_in, loads_in, nodes_in
+from tvmflow.compiler.expressions import loads_in, nodes_in
 from tvmflow.compiler.lowering.tiled.outliers import TAPS
 from tvmflow.compiler.measure.samples import nudged
 from tvmflow.compiler.narrow import has_bfloat16, instruction_of

@@ -1,5 +1,8 @@
 """Time a whole compiled model, against a rival or ONNX Runtime."""
 
+import functools
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from tvmflow.compiler.check import references
@@ -7,25 +10,44 @@ from tvmflow.compiler.measure.libraries import open_model
 from tvmflow.compiler.measure.load import Load
 from tvmflow.compiler.measure.profile import Watched, task_burst, watched
 from tvmflow.compiler.measure.rounds import Rounds, alternate, clocked, seconds_for
-from tvmflow.compiler.measure.samples import Arrays, samples_for
+from tvmflow.compiler.measure.samples import Arrays, samples_by_entry, sizes_of
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import TimeModel
-from tvmflow.domain.outcome import Timing
+from tvmflow.domain.outcome import EntryTiming, Timing
 
 MODEL, REFERENCE = "model", "reference"
 
 
+class EachEntry:
+    """A timer that calls each entry once, and gives their mean. It keeps each one's times."""
+
+    def __init__(self, timers: Iterable[Callable[[], float]]) -> None:
+        self._timers = list(timers)
+        self._times: list[list[float]] = []
+
+    @classmethod
+    def calling(cls, call: Callable[[Arrays], object], inputs: Sequence[Arrays]) -> "EachEntry":
+        return cls(clocked(functools.partial(call, each)) for each in inputs)
+
+    def __call__(self) -> float:
+        self._times.append([timer() for timer in self._timers])
+        return statistics.fmean(self._times[-1])
+
+    def medians(self) -> list[float]:
+        return [statistics.median(times) for times in zip(*self._times, strict=True)]
+
+
 def time_model(job: TimeModel) -> Timing:
     model = open_model(job.compiled, job.environment)
-    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
-    timers = {MODEL: clocked(lambda: model(inputs))}
+    inputs = samples_by_entry(job.compiled.library, job.model.samples)
+    timers = {MODEL: EachEntry.calling(model, inputs)}
     rival = open_model(job.rival, job.environment) if job.rival else None
     if rival:
-        timers[REFERENCE] = clocked(lambda: rival(inputs))
-    elif isinstance(job.model, ModelFiles) and (peer := _peer(job.model, model.threads, inputs)):
-        timers[REFERENCE] = clocked(lambda: peer(inputs.values()))
+        timers[REFERENCE] = EachEntry.calling(rival, inputs)
+    elif isinstance(job.model, ModelFiles) and (peer := _peer(job.model, model.threads, inputs[0])):
+        timers[REFERENCE] = EachEntry.calling(lambda each: peer(each.values()), inputs)
     load = Load(job.environment.threads)
-    timing = timing_of(alternate(timers, share_threads=rival is not None))
+    timing = timing_of(job, timers, inputs, share_threads=rival is not None)
     timing = timing.changed(busy_cores=load.busy_cores())
     if rival and job.by_task:
         return with_tasks(timing, job, watched(model, inputs), watched(rival, inputs))
@@ -36,15 +58,24 @@ def _peer(model: ModelFiles, threads: int, inputs: Arrays) -> references.Referen
     """A user whose model breaks ONNX Runtime's optimiser turns that off. If that fails too, ours is alone."""
     for optimise in () if model.function else (True, False):
         with suppress(Exception):
-            peer = references.onnx_runtime(model.source, threads, optimise)
+            peer = references.plain_onnx_runtime(model.original, threads, optimise)
             peer(inputs.values())
             return peer
     return None
 
 
-def timing_of(rounds: Rounds) -> Timing:
+def timing_of(
+    job: TimeModel, timers: dict[str, EachEntry], inputs: Sequence[Arrays], share_threads: bool
+) -> Timing:
+    rounds = alternate(timers, share_threads=share_threads, calls=len(inputs))
+    theirs = timers[REFERENCE].medians() if REFERENCE in timers else [None] * len(inputs)
+    entries = tuple(
+        EntryTiming(sizes=sizes_of(job.compiled.library, each), seconds=seconds, reference_seconds=reference)
+        for each, seconds, reference in zip(inputs, timers[MODEL].medians(), theirs, strict=True)
+        if len(inputs) > 1
+    )
     if REFERENCE not in rounds.times:
-        return Timing(seconds=rounds.seconds(MODEL), rounds=len(rounds))
+        return Timing(seconds=rounds.seconds(MODEL), rounds=len(rounds), entries=entries)
     speedup, (low, _, high) = rounds.speedup(MODEL, REFERENCE), rounds.quartiles(MODEL, REFERENCE)
     return Timing(
         seconds=rounds.seconds(MODEL),
@@ -53,17 +84,19 @@ def timing_of(rounds: Rounds) -> Timing:
         speedup_quartiles=(low, high),
         speedup_interval=(speedup.low, speedup.high),
         rounds=len(rounds),
+        entries=entries,
     )
 
 
 def with_tasks(timing: Timing, job: TimeModel, model: Watched, rival: Watched) -> Timing:
     """These are rounds of their own, since watching a kernel takes a few microseconds."""
     assert job.rival
+    seconds = timing.seconds * len(job.compiled.library.entries)
     bursts = {
-        MODEL: task_burst(model, job.compiled.library, timing.seconds),
-        REFERENCE: task_burst(rival, job.rival.library, timing.seconds),
+        MODEL: task_burst(model, job.compiled.library, seconds),
+        REFERENCE: task_burst(rival, job.rival.library, seconds),
     }
-    rounds = Rounds(bursts).play(seconds=seconds_for(2 * timing.seconds))
+    rounds = Rounds(bursts).play(seconds=seconds_for(2 * seconds))
     shared = rounds.times.get(MODEL, {}).keys() & rounds.times.get(REFERENCE, {}).keys()
     return timing.changed(
         tasks={task: rounds.speedup(MODEL, REFERENCE, task) for task in sorted(shared)},

@@ -1,15 +1,12 @@
 """What a library from a user's own script returns. Its executable doesn't say."""
 
-from functools import partial
-
 import tvm
 
 from tvmflow.compiler.measure.samples import samples_for
 from tvmflow.domain.model import TensorSpec
 from tvmflow.domain.model_jobs import DescribeOutputs
 from tvmflow.errors import InputError
-from tvmflow.runtime import buffers, engine
-from tvmflow.runtime.interpreter import bound, place_weights
+from tvmflow.runtime import buffers, engine, weights
 from tvmflow.runtime.model import function_of
 
 
@@ -30,9 +27,9 @@ def describe_outputs(job: DescribeOutputs) -> tuple[TensorSpec, ...]:
             f"`{name}` takes {arity} arguments, but there are {len(inputs)} in input_example and "
             f"{weight_count} in weights. If the weights were detached, pass them: weights=params['{name}']."
         )
-    placed = place_weights(library, folder, partial(buffers.place_weight, device=device))
+    placed = {key: buffers.place_weight(array, device) for key, array in weights.read(library, folder)}
     try:
-        returned = list(bound(step, partial(function_of, machine), placed)(*inputs))
+        returned = list(function_of(machine, name)(*inputs, *(placed[key] for key in step.weights or ())))
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"`{name}` refuses input_example or weights: {error}") from error
     return tuple(

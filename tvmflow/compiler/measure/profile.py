@@ -2,35 +2,36 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvmflow.compiler.measure.libraries import open_model
 from tvmflow.compiler.measure.rounds import LEAST_SECONDS, LONG_BURST, Burst, Rounds
-from tvmflow.compiler.measure.samples import Arrays, samples_for
+from tvmflow.compiler.measure.samples import Arrays, samples_by_entry
 from tvmflow.domain.model_jobs import ProfileModel
-from tvmflow.domain.outcome import Library
+from tvmflow.domain.outcome import PARTS, Library
 from tvmflow.runtime import CompiledModel
 
 SECONDS = 1.5
 FEWEST_RUNS = 3
 
 Watched = Callable[[], list[tuple[str, float]]]
-"""Calls a model once, and gives the kernels that ran, in their order, with their seconds."""
+"""Calls each entry of a model once, and gives the kernels that ran, in their order, with their seconds."""
 
 
 def profile_model(job: ProfileModel) -> dict[str, float]:
     """The times include the few microseconds that it takes to watch a kernel."""
-    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
+    inputs = samples_by_entry(job.compiled.library, job.model.samples)
     return by_task(watched(open_model(job.compiled, job.environment), inputs), job)
 
 
-def watched(model: CompiledModel, inputs: Arrays) -> Watched:
+def watched(model: CompiledModel, inputs: Sequence[Arrays]) -> Watched:
     marks: list[tuple[str, float]] = []
     model.watch(lambda kernel, _starting: marks.append((kernel, time.perf_counter())))
 
     def run() -> list[tuple[str, float]]:
         marks.clear()
-        model(inputs)
+        for each in inputs:
+            model(each)
         pairs = zip(marks[::2], marks[1::2], strict=True)
         return [(kernel, end - start) for (kernel, start), (_, end) in pairs]
 
@@ -46,15 +47,15 @@ def task_burst(run: Watched, library: Library, model_seconds: float = LONG_BURST
         totals: dict[str, float] = defaultdict(float)
         for kernel, seconds in run():
             if task := library.tasks.get(kernel):
-                totals[task] += max(seconds, LEAST_SECONDS)
+                totals[task] += max(seconds, LEAST_SECONDS) / len(library.entries)
         return totals
 
     return burst
 
 
 def by_task(run: Watched, job: ProfileModel) -> dict[str, float]:
-    library, calls = job.compiled.library, dict(job.calls)
+    library, calls = job.compiled.library, {PARTS: 1, **job.calls}
     for kernel, count in Counter(kernel for kernel, _ in run()).most_common():
-        calls.setdefault(library.tasks.get(kernel, ""), count)
+        calls.setdefault(library.tasks.get(kernel, ""), count / len(library.entries))
     rounds = Rounds({"model": task_burst(run, library)}).play(FEWEST_RUNS, SECONDS)
     return {task: rounds.seconds("model", task) / calls[task] for task in rounds.times.get("model", ())}

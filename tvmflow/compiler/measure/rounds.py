@@ -79,13 +79,16 @@ def clocked(call: Callable[[], object]) -> Callable[[], float]:
 
 
 def alternate(
-    timers: Mapping[str, Callable[[], float]], seconds: float | None = None, share_threads: bool = False
+    timers: Mapping[str, Callable[[], float]],
+    seconds: float | None = None,
+    share_threads: bool = False,
+    calls: int = 1,
 ) -> Rounds:
-    """Time whole models. Each timer makes one call, and gives its seconds.
+    """Time whole models. Each timer makes so many calls, and gives the seconds of one.
 
     By default this takes between one second for small models and seven for large ones.
     """
-    warm = {name: _warm_up(timer) for name, timer in timers.items()}
+    warm = {name: calls * _warm_up(timer) for name, timer in timers.items()}
     length = SHORT_BURST if share_threads else LONG_BURST
     bursts = {name: _burst(timer, warm[name], length) for name, timer in timers.items()}
     rounds = Rounds(bursts, None if share_threads else settle)

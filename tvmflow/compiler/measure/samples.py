@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvmflow.domain.model import TensorSpec, by_input_name
+from tvmflow.domain.resizing import resized
 from tvmflow.errors import InputError
 from tvmflow.runtime.agreement import TOLERANCES
 from tvmflow.runtime.buffers import as_saved
-from tvmflow.runtime.program import Tensor
+from tvmflow.runtime.program import Program, Tensor
 
 Arrays = dict[str, NDArray[Any]]
 NUDGES = tuple((seed, sign) for seed in range(4) for sign in (1, -1))
@@ -36,6 +37,22 @@ def samples_for(inputs: Sequence[TensorSpec | Tensor], path: Path | None) -> Arr
         else _generated(spec, random)
         for spec in inputs
     }
+
+
+def samples_by_entry(program: Program, path: Path | None) -> list[Arrays]:
+    """The saved samples have the shapes of the first entry."""
+    first = samples_for(program.inputs, path)
+    return [
+        first,
+        *(resized(first, entry.shapes, program.axes, entry.values) for entry in program.entries[1:]),
+    ]
+
+
+def sizes_of(program: Program, inputs: Arrays) -> dict[str, int]:
+    """Return the size of each axis, and the value of each switch."""
+    shapes = {name: array.shape for name, array in inputs.items()}
+    switches = {name: int(inputs[name].item()) for name in program.entries[0].values}
+    return {axis.name: axis.size_in(shapes) for axis in program.axes} | switches
 
 
 def _generated(spec: TensorSpec | Tensor, random: np.random.Generator) -> NDArray[Any]:

@@ -1,24 +1,26 @@
 """Checking and timing whole models on a device. The references that they must match run on this machine."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import tvm
 
 from tvmflow.compiler.accuracy.error import Scorer
 from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.compiler.check.references import Outputs
-from tvmflow.compiler.measure.model_timing import MODEL, REFERENCE, timing_of, with_tasks
+from tvmflow.compiler.check.repeatable import repeatable
+from tvmflow.compiler.measure.model_timing import MODEL, REFERENCE, EachEntry, timing_of, with_tasks
 from tvmflow.compiler.measure.profile import Watched, by_task
-from tvmflow.compiler.measure.rounds import LEAST_SECONDS, alternate
-from tvmflow.compiler.measure.samples import Arrays, samples_for
+from tvmflow.compiler.measure.rounds import LEAST_SECONDS
+from tvmflow.compiler.measure.samples import Arrays, samples_by_entry
 from tvmflow.compiler.rpc.device import Device
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
 from tvmflow.domain.outcome import Timing, Verification
 from tvmflow.domain.precision_jobs import MeasureError
-from tvmflow.runtime.arguments import split_into_runs
-from tvmflow.runtime.interpreter import Interpreter
-from tvmflow.runtime.program import Entry
+from tvmflow.runtime.arguments import Router
+from tvmflow.runtime.interpreter import Interpreter, is_numpys
+from tvmflow.runtime.parts import as_array
+from tvmflow.runtime.program import TVM
 from tvmflow.runtime.results import results_of
 
 INSTRUMENT = "tvmflow.instrument"
@@ -36,16 +38,22 @@ class _Model:
             compiled.folder,
             lambda name: functools.partial(_call, machine, name),
             lambda weight: device.send([weight])[0],
+            lambda tensor: tensor.numpy(),
         )
+        self._route = Router(library)
 
     def __call__(self, inputs: Arrays) -> Outputs:
-        entry, tensors = self._run(inputs)
-        names, arrays = [spec.name for spec in entry.outputs], [tensor.numpy() for tensor in tensors]
-        return list(results_of(names, arrays, entry.input_errors).values())
+        runs, join = self._route(inputs)
+        return list(join([self._run(*run) for run in runs]).values())
 
     def prepare(self, inputs: Arrays) -> list[str]:
-        """Leave each step's arguments on the device, and return the functions that a call invokes."""
-        return [step.function for step in self._run(inputs)[0].steps]
+        """Leave each step's arguments on the device, and return the functions that a call invokes.
+
+        A part for ONNX Runtime runs on this machine, so no timing includes it.
+        """
+        self(inputs)
+        entries = (self._library.entries[number] for number, _ in self._route(inputs)[0])
+        return [step.function for entry in entries for step in entry.steps if step.kind == TVM]
 
     def timer(self, inputs: Arrays) -> Callable[[], float]:
         """The device times each step, so that the link adds nothing."""
@@ -53,8 +61,8 @@ class _Model:
         evaluate = self.machine.time_evaluator("invoke_stateful", self._device.processor, number=1)
         return lambda: max(sum(float(evaluate(name).median) for name in functions), LEAST_SECONDS)
 
-    def watched(self, inputs: Arrays) -> Watched:
-        functions, agent = self.prepare(inputs), self._device.agent
+    def watched(self, inputs: Sequence[Arrays]) -> Watched:
+        functions, agent = [name for each in inputs for name in self.prepare(each)], self._device.agent
         agent["offer_instrument"](INSTRUMENT)
         self.machine["set_instrument"](INSTRUMENT)
 
@@ -66,9 +74,13 @@ class _Model:
 
         return run
 
-    def _run(self, inputs: Arrays) -> tuple[Entry, Iterator[tvm.runtime.Tensor]]:
-        number, (arrays,) = split_into_runs(self._library, inputs)
-        return self._library.entries[number], self._interpreter.run(number, self._device.send(arrays))
+    def _run(self, number: int, arrays: Outputs) -> Arrays:
+        entry, returned = (
+            self._library.entries[number],
+            self._interpreter.run(number, self._device.send(arrays)),
+        )
+        outputs = [as_array(value) if is_numpys(value) else value.numpy() for value in returned]
+        return results_of([spec.name for spec in entry.outputs], outputs, entry.input_errors)
 
 
 def _call(machine: tvm.runtime.Module, name: str, *tensors: object) -> Iterator[tvm.runtime.Tensor]:
@@ -87,21 +99,22 @@ def _outputs(machine: tvm.runtime.Module, name: str, *position: int) -> Iterator
 
 
 def check_model(job: CheckModel, device: Device) -> Verification:
-    return check_outputs(job, _Model(job.compiled, device))
+    with repeatable(job.compiled, job.environment) as compiled:
+        return check_outputs(job, _Model(compiled, device))
 
 
 def measure_error(job: MeasureError, device: Device) -> float:
-    return Scorer(job).error(_Model(job.compiled, device))
+    with repeatable(job.compiled, job.environment) as compiled:
+        return Scorer(job).error(_Model(compiled, device))
 
 
 def time_model(job: TimeModel, device: Device) -> Timing:
     """ONNX Runtime isn't on the device, so only a rival gives a reference time."""
-    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
+    inputs = samples_by_entry(job.compiled.library, job.model.samples)
     sides = ((MODEL, job.compiled), (REFERENCE, job.rival))
     models = {name: _Model(compiled, device) for name, compiled in sides if compiled}
-    timing = timing_of(
-        alternate({name: model.timer(inputs) for name, model in models.items()}, share_threads=True)
-    )
+    timers = {name: EachEntry(map(model.timer, inputs)) for name, model in models.items()}
+    timing = timing_of(job, timers, inputs, share_threads=True)
     if job.rival and job.by_task and not job.environment.on_gpu:
         return with_tasks(timing, job, models[MODEL].watched(inputs), models[REFERENCE].watched(inputs))
     return timing
@@ -110,5 +123,5 @@ def time_model(job: TimeModel, device: Device) -> Timing:
 def profile_model(job: ProfileModel, device: Device) -> dict[str, float]:
     if job.environment.on_gpu:
         raise NotImplementedError("over RPC, only kernels on a CPU can be timed inside the model.")
-    inputs = samples_for(job.compiled.library.inputs, job.model.samples)
+    inputs = samples_by_entry(job.compiled.library, job.model.samples)
     return by_task(_Model(job.compiled, device).watched(inputs), job)

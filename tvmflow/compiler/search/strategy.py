@@ -12,8 +12,8 @@ from tvm.s_tir import meta_schedule as ms
 from tvmflow.compiler.search.sampling import is_new
 from tvmflow.compiler.search.space import Space
 from tvmflow.domain.plan import Plan
-from tvmflow.domain.python_address import python_address
 from tvmflow.errors import InputError
+from tvmflow.python_address import python_address
 from tvmflow.user_code import call_function
 
 BATCH = 16

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tvmflow.cuts.steps import all_nodes
 from tvmflow.domain.build_plan import BuildPlan
 from tvmflow.domain.model import ROUNDS_A_PRODUCT
 from tvmflow.domain.precision import Lower, Range
@@ -15,7 +16,6 @@ from tvmflow.errors import InputError
 from tvmflow.models.arrays import Array
 from tvmflow.models.precision.calibration import factors_of
 from tvmflow.models.precision.products import Product, products_of
-from tvmflow.models.protos import all_nodes
 
 _HALVES = {"float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
 

@@ -6,9 +6,10 @@ import warnings
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from tvmflow.cuts.pinning import RANDOM
 from tvmflow.models.limits import check_tensor_size
 from tvmflow.models.repair.node import Body, Node
-from tvmflow.models.repair.operators import IMPORTED, QUANTISED, RANDOM
+from tvmflow.models.repair.operators import IMPORTED, QUANTISED
 from tvmflow.models.repair.tensor import Tensor
 
 # ONNX's evaluator takes the first four an element at a time, so TVM folds them. The others' rules do better.

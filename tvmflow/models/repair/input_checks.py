@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmflow.models.repair.node import Node
-from tvmflow.models.repair.tensor import Refusal, Tensor, Value, concat
+from tvmflow.models.repair.tensor import Misfit, Tensor, Value, concat
 
 
 class Range(NamedTuple):
@@ -45,6 +45,14 @@ def _ranges(node: Node, results: Sequence[Value]) -> Iterator[Range]:
         case "TensorScatter":
             room = node.x.shape[node["axis"]] - node.tensor(1).shape[node["axis"]]
             yield Range(2, 0, room if node["mode"] == "linear" else np.iinfo(np.int64).max)
+        case "com.microsoft.RotaryEmbedding":
+            later = node.x.shape[-2] - 1 if node.tensor(1).rank < 2 else 0
+            yield Range(1, 0, node.tensor(2).shape[0] - 1 - later)
+        case "com.microsoft.GroupQueryAttention":
+            total, length = int(node.constant(6).item()), node.x.shape[1]
+            yield Range(5, 0 if total == length else length - 1, total - 1)
+        case "ai.onnx.ml.ArrayFeatureExtractor":
+            yield Range(1, 0, node.x.shape[-1] - 1)
         case "com.microsoft.EmbedLayerNormalization":
             for operand, table in ((0, 2), (1, 4), (8, 3)):
                 if (rows := node.optional(table)) is not None:
@@ -95,7 +103,7 @@ class InputChecks:
         if wrong.is_constant and not wrong.values.any():
             return
         if wrong.is_constant and not self._conditions:
-            raise Refusal(refusal)
+            raise Misfit(refusal)
         for condition in self._conditions:
             wrong = wrong & condition
         self._flags.setdefault(message, []).append(wrong.reshape(wrong.size).cast(np.int32))

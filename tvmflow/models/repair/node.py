@@ -11,7 +11,7 @@ from onnx import helper
 
 from tvmflow.models.arrays import Array
 from tvmflow.models.protos import attribute_value
-from tvmflow.models.repair.tensor import Builder, Refusal, Tensor, Value
+from tvmflow.models.repair.tensor import Builder, Misfit, Refusal, Tensor, Value
 
 OPSET = 23
 """Of every prepared model."""
@@ -140,7 +140,7 @@ class Node:
                 return None
             shape = tuple(dim.dim_value for dim in tensor.shape.dim)
             if min(shape, default=0) < 0:
-                raise Refusal(f"gets too small an input, of shape {self.x.shape}. Use larger inputs.")
+                raise Misfit(f"gets too small an input, of shape {self.x.shape}. Use larger inputs.")
             results.append(Inferred(shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type)))
         return results
 

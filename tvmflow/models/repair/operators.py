@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tvmflow.cuts.pinning import RANDOM
 from tvmflow.models.repair.opsets import REDUCTIONS
 from tvmflow.models.repair.tensor import Refusal
 
@@ -46,9 +47,6 @@ CONSTANT_OPERANDS: dict[str, tuple[int, ...]] = {
 }
 
 SHAPED_BY_DATA = frozenset({"NonZero", "Unique", "Compress", "NonMaxSuppression"})
-RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 
 
 def check_computable(dtype: np.dtype[Any]) -> None:

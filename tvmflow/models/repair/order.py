@@ -1,19 +1,11 @@
 """The nodes that a graph's outputs need, in an order in which they can run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx
 
+from tvmflow.cuts.steps import names_read
 from tvmflow.errors import InputError
-from tvmflow.models.protos import all_nodes
-
-
-def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and whatever its branches or body may take from the graph around them."""
-    for inner in all_nodes([node]):
-        yield from inner.input
-        for attribute in inner.attribute:
-            yield from (value.name for value in attribute.g.output)
 
 
 def needed_nodes(

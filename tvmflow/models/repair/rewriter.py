@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from tvmflow.errors import InputError
-from tvmflow.models.limits import ConstantBudget, check_node_count
+from tvmflow.models.limits import ConstantBudget, check_node_count, shape_text
 from tvmflow.models.protos import attribute_value, default_opset, dense, qualified_name
 from tvmflow.models.repair import padded, rules
 from tvmflow.models.repair.folding import fold, takes_tensors
@@ -24,7 +24,7 @@ from tvmflow.models.repair.node import Body, Node
 from tvmflow.models.repair.operators import CONSTANT_OPERANDS, IMPORTED, why_not
 from tvmflow.models.repair.opsets import upgrade
 from tvmflow.models.repair.order import needed_nodes
-from tvmflow.models.repair.tensor import Builder, Operand, Refusal, Tensor, Value
+from tvmflow.models.repair.tensor import Builder, Misfit, Operand, Refusal, Tensor, Value
 from tvmflow.models.repair.writer import Writer
 
 HALF_TYPES = ("float16", "bfloat16")
@@ -105,7 +105,7 @@ class Rewriter(Builder):
     def run_node(self, proto: onnx.NodeProto, scope: Scope, read: set[str]) -> str | None:
         """Put the node's results in the scope, and return the note on its repair, if it needed one."""
         if missing := [name for name in proto.input if name and name not in scope.values]:
-            raise Refusal(f"reads {missing[0]!r}, which nothing produces. Export the model again.")
+            raise Misfit(f"reads {missing[0]!r}, which nothing produces. Export the model again.")
         operator = qualified_name(proto.domain, proto.op_type)
         outputs = list(proto.output)
         note: str | None
@@ -133,7 +133,13 @@ class Rewriter(Builder):
             raise
         except (*MALFORMED, *MALFORMED_TOO) as error:
             problem = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-            raise Refusal(f"isn't valid ({problem}). Check the input shapes, or export it again.") from error
+            operands = (scope.values.get(name) for name in proto.input)
+            shapes = " and ".join(shape_text(x.shape) for x in operands if isinstance(x, Tensor))
+            inner = "" if proto.name == self.origin else f" in a {proto.op_type} node"
+            told = f" Its operands{inner} have the shapes {shapes}." if shapes else ""
+            raise Misfit(
+                f"isn't valid ({problem}).{told} Check the input shapes, or export it again."
+            ) from error
         scope.values.update({name: value for name, value in zip(outputs, results, strict=False) if name})
         return note
 

@@ -22,6 +22,10 @@ class Refusal(Exception):
     """Why a node can't be compiled, and the way out: a sentence that follows the node's name."""
 
 
+class Misfit(Refusal):
+    """The node's operands don't fit it, so no runtime could run it."""
+
+
 class Builder(ABC):
     @abstractmethod
     def apply_all(self, operator: str, count: int, *inputs: "Operand", **attributes: Any) -> list["Tensor"]:
@@ -84,7 +88,7 @@ class Tensor:
 
     def axis(self, axis: int) -> int:
         if not -self.rank <= axis < self.rank:
-            raise Refusal(f"names axis {axis} of a tensor with {self.rank} axes. Export the model again.")
+            raise Misfit(f"names axis {axis} of a tensor with {self.rank} axes. Export the model again.")
         return axis % self.rank
 
     def like(self, other: "Tensor | ArrayLike") -> "Tensor":

@@ -43,6 +43,18 @@ class Writer:
         self._written.append(_Written(node, results, origin))
         return results
 
+    def write_part(self, node: Node, results: list[Tensor], origin: str) -> None:
+        """Add a part for ONNX Runtime, whose results may have any type and shape."""
+        self._written.append(_Written(node, results, origin))
+
+    def work_by_origin(self) -> Counter[str]:
+        """Estimate the arithmetic of each of the model's nodes that has a product."""
+        work: Counter[str] = Counter()
+        for each in self._written:
+            if any(word in each.node.operator for word in ("Conv", "MatMul", "Gemm")):
+                work[each.origin] += each.results[0].size
+        return work
+
     def model(
         self,
         name: str,

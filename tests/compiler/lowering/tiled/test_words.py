@@ -21,6 +21,8 @@ from tests.support import workers
 from tvmflow import models
 from tvmflow.compiler.codegen import matrix_unit
 from tvmflow.compiler.codegen.cpu import build_for_cpu
+from tvmflow.compiler.codegen.words import is_mark, marked
+from tvmflow.compiler.expressions import nodes_in
 from tvmflow.compiler.lowering.tiled import anchors, words
 from tvmflow.compiler.measure.arguments import sample_arguments
 from tvmflow.compiler.measure.libraries import open_model
@@ -185,6 +187,85 @@ def test_each_instruction_that_this_cpu_has(name, seed, tmp_path):
         pytest.skip("This CPU lacks it.")
     case = Case(seed, INSTRUCTIONS[name].precision, large=INSTRUCTIONS[name].uses_tiles)
     assert_exact(case, tmp_path, target_of(name), seed or None, variant=name)
+
+
+class Computed:
+    """A seeded product of two inputs in bfloat16, or attention."""
+
+    precision = "bfloat16"
+
+    def __init__(self, seed, attends=False):
+        pick, self.values, self.attends = random.Random(seed).choice, np.random.default_rng(seed), attends
+        self.batch, self.rows = pick(((), (1,), (3,))), pick((33, 48) if attends else (1, 7, 40))
+        self.depth, self.columns = (pick((17, 32, 64) if attends else (1, 5, 32, 67)) for _ in range(2))
+        self.weight_shape = (1000 if attends else self.depth, 1)  # A probability may round the other way.
+
+    def prepared(self, folder):
+        shapes = {"a": (self.rows, self.depth), "b": (self.depth, self.columns), "c": (self.columns, 20)}
+        inputs = {
+            name: self.values.uniform(-1, 1, (*self.batch, *shape)).astype("float32")
+            for name, shape in shapes.items()
+        }
+        declared = ", ".join(f"float{dims(*x.shape)} {name}" for name, x in inputs.items())
+        nodes = (
+            "[n] s = MatMul(a, b) p = Softmax(s) [m] y = MatMul(p, c)"
+            if self.attends
+            else "[n] y = MatMul(a, b)"
+        )
+        (folder / "net.onnx").write_bytes(parse(f"({declared}) => (y) {{ {nodes} }}").SerializeToString())
+        shapes = {name: x.shape for name, x in inputs.items()}
+        plan = BuildPlan(inputs=shapes, precision="bfloat16", lowered=dict.fromkeys("nm", "bfloat16"))
+
+        def rounded(x):
+            return x.astype(ml_dtypes.bfloat16).astype("float64")
+
+        exact = rounded(inputs["a"]) @ rounded(inputs["b"])
+        if self.attends:
+            exact = rounded(np.exp(exact) / np.exp(exact).sum(-1, keepdims=True)) @ rounded(inputs["c"])
+        return (
+            models.load(Settings(model=str(folder / "net.onnx")), plan=plan).save(folder / "model"),
+            inputs,
+            exact,
+        )
+
+
+@pytest.mark.parametrize("seed", seeds(1, 6))
+@pytest.mark.parametrize("attends", [False, True])
+@pytest.mark.parametrize("name", ["avx512_bf16", "plain_bfloat16"])
+def test_two_computed_tensors_are_multiplied_in_bfloat16(name, attends, seed, tmp_path, monkeypatch):
+    """Without the instruction, it is in its plain form."""
+    if name == "plain_bfloat16" or not runs_here(target_of(name)):
+        offer_only(monkeypatch, dataclasses.replace(INSTRUCTIONS[name], code=""))
+    assert_exact(Computed(seed, attends), tmp_path, seed=seed or None, variant=name)
+
+
+@on_x86
+@pytest.mark.parametrize("seed", seeds(0, 4))
+def test_two_computed_tensors_on_emulated_tiles(seed, tmp_path, monkeypatch, emulator):
+    granted = emulate_tiles(monkeypatch, "amx_bf16").replace("global i32 0", "global i32 1")
+    monkeypatch.setattr(matrix_unit, "SUPPORT", granted)
+    used = ctypes.c_int.in_dll(emulator, "emulated_products")
+    used.value = 0
+    assert_exact(Computed(seed), tmp_path, uses_tiles=False)
+    assert used.value
+
+
+@pytest.mark.parametrize("attends", [False, True])
+def test_every_product_of_computed_tensors_gets_the_instruction(attends, tmp_path):
+    target = target_of("avx512_bf16")
+    (task,) = workers.extract(Computed(5, attends).prepared(tmp_path)[0], target, GraphPlan()).tasks[:1]
+    schedule, environment = (
+        s_tir.Schedule(decode(task.variants[0].workloads[0])),
+        workers.environment_of(target),
+    )
+    construct(schedule, {}, environment)
+    marks = [
+        block
+        for block in nodes_in(marked(schedule.mod["main"]).body, s_tir.SBlock)
+        if is_mark(getattr(block.body, "value", None))
+    ]
+    assert len(marks) == 1 + attends
+    assert "vdpbf16ps" in build_for_cpu(schedule.mod, tvm_target(environment)).inspect_source("asm")
 
 
 def workload_of(name, folder, target):

@@ -8,7 +8,13 @@ from tvm import relax
 
 from tvmflow.compiler.lowering.constants import as_constant
 from tvmflow.compiler.lowering.lowered import Lowered
-from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, DIRECT, Algorithm, algorithms, attention_algorithms
+from tvmflow.compiler.lowering.tiled.anchors import (
+    ANCHORS,
+    DIRECT,
+    Algorithm,
+    algorithms,
+    attention_algorithms,
+)
 from tvmflow.compiler.lowering.tiled.chains import after_convolution, in_plain_order
 from tvmflow.compiler.lowering.tiled.contiguity import contiguity_of
 from tvmflow.compiler.lowering.tiled.fusion import Fusion
@@ -17,7 +23,7 @@ from tvmflow.compiler.lowering.tiled.layouts import is_channels_last
 from tvmflow.compiler.lowering.tiled.nesting import Nests, is_light
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Graph, Map, Node, Opaque
 from tvmflow.compiler.lowering.tiled.storage import Storage
-from tvmflow.compiler.lowering.tiled.tasks import Argument, TaskList, Writers, Written
+from tvmflow.compiler.lowering.tiled.tasks import Argument, Known, TaskList, Writers, Written
 from tvmflow.compiler.target.vectors import VectorUnit
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.plan import Layout
@@ -32,6 +38,7 @@ class Assembler:
         layout: Layout,
         environment: Environment,
         variants: Mapping[str, str],
+        known: Known,
     ) -> None:
         self._graph = graph
         self._fusion, self._nests = fusion, nests
@@ -46,7 +53,7 @@ class Assembler:
             node: relax.Var(f"input{number}", relax.TensorType(node.shape, node.dtype))
             for number, node in enumerate(graph.inputs)
         }
-        self._tasks = TaskList(environment, variants)
+        self._tasks = TaskList(environment, variants, known)
         self._task_of_kernel: dict[str, str] = {}
 
     def assemble(self) -> Lowered:

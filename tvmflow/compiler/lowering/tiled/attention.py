@@ -12,7 +12,9 @@ from tvmflow.compiler.schedules.attention import PROBABILITIES, SCORES
 from tvmflow.domain.instructions import Instruction
 
 
-def attention(earlier: Sequence[tuple[Node, Anchor]], instruction: Instruction, kernel: Kernel, mixing: Anchor) -> Core:
+def attention(
+    earlier: Sequence[tuple[Node, Anchor]], instruction: Instruction, kernel: Kernel, mixing: Anchor
+) -> Core:
     """`earlier` has the scores and the probabilities, each with its anchor.
 
     Every stage has the same spare rows, so that whole tiles of rows can go through all of them.

@@ -117,7 +117,11 @@ class _Kernels:
                 for source in (node.inputs if only_batch_changes else node.aligned)
                 if any(map(is_wanted, self._sources[source] if source in self._inlined else [source]))
             ]
-            if len(paths) != 1 or node.branches or (node.computes and not computes and node.operator != NARROW):
+            if (
+                len(paths) != 1
+                or node.branches
+                or (node.computes and not computes and node.operator != NARROW)
+            ):
                 break
             (node,) = paths
         return None

@@ -35,6 +35,8 @@ class Written:
 
 Writers = Mapping[str, Callable[[], Written]]
 """What writes each variant, by name, the likeliest first."""
+Known = dict[str, dict[int, Task]]
+"""The tasks that the functions of a model have had so far, by their key's stem and their code."""
 
 
 @dataclass
@@ -46,18 +48,18 @@ class _Use:
 
 
 class TaskList:
-    def __init__(self, environment: Environment, chosen: Mapping[str, str]) -> None:
-        self._environment, self._chosen = environment, chosen
-        self._uses: dict[str, dict[int, _Use]] = {}
+    def __init__(self, environment: Environment, chosen: Mapping[str, str], known: Known) -> None:
+        self._environment, self._chosen, self._known = environment, chosen, known
+        self._uses: dict[str, _Use] = {}
 
     def add_call(self, result: Node, direct: Written, writers: Writers) -> Task:
         """Count one call. Equal operators can need other code, if their inputs lie differently."""
         key = task_key(direct.covered, result)
-        alike = self._uses.setdefault(key, {})
+        alike = self._known.setdefault(key, {})
         digest = tvm_ffi.structural_hash(direct.function)
         if digest not in alike:
-            alike[digest] = _Use(self._task(f"{key}.{len(alike) + 1}" if alike else key, direct, writers))
-        use = alike[digest]
+            alike[digest] = self._task(f"{key}.{len(alike) + 1}" if alike else key, direct, writers)
+        use = self._uses.setdefault(alike[digest].key, _Use(alike[digest]))
         use.calls += 1
         use.nodes |= dict.fromkeys(part.onnx_node for part in direct.covered if part.onnx_node)
         anchors = (part for part in direct.covered if isinstance(part, Anchor))
@@ -69,8 +71,9 @@ class TaskList:
             use.task.model_copy(
                 update={"calls": use.calls, "nodes": tuple(use.nodes), "cores": tuple(use.cores)}
             )
-            for alike in self._uses.values()
-            for use in alike.values()
+            for alike in self._known.values()
+            for task in alike.values()
+            if (use := self._uses.get(task.key))
         )
 
     def _task(self, key: str, direct: Written, writers: Writers) -> Task:

@@ -2,7 +2,9 @@
 
 from tvmflow.models.repair.rules import (  # noqa: F401  Importing them fills the table.
     arithmetic,
+    classical,
     contrib,
+    contrib_attention,
     contrib_quantised,
     control,
     convolution,

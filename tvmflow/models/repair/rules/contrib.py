@@ -58,30 +58,55 @@ def embed_layer_norm(node: Node) -> Rewritten:
     return [normal, lengths, total]
 
 
-@rule("com.microsoft.Attention", note=NOTE)
-def attention(node: Node) -> Rewritten:
-    if node.optional(4):
-        raise Refusal(UNUSUAL)
-    return attended(node, plus(node.x @ node.tensor(1), node.optional(2)), node.optional(3), node.optional(5))
+@rule("SimplifiedLayerNormalization", note=NOTE)
+def simplified_layer_norm(node: Node) -> Rewritten:
+    return _by_root_mean_square(node.x, node.tensor(1), node.get("axis", -1), node.get("epsilon", 1e-5))
 
 
-def attended(node: Node, packed: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
-    """`packed` has the queries, the keys and the values side by side."""
-    (batch, length, _), heads = packed.shape, node["num_heads"]
-    if node["do_rotary"] or node.outputs > 1:
-        raise Refusal(UNUSUAL)
-    sizes = node["qkv_hidden_sizes"] or [packed.shape[2] // 3] * 3
-    parts = node.builder.apply_all("Split", 3, packed, sizes, axis=2)
-    query, key, value = (part.reshape(batch, length, heads, -1).transpose(0, 2, 1, 3) for part in parts)
-    scores = (query @ key.transposed) * float(node["scale"] or query.shape[3] ** -0.5)
-    scores = plus(scores, bias)
-    if mask is not None:
-        if mask.shape == (batch,):
-            mask = (mask.unsqueeze(1) > np.arange(length)).cast(mask.dtype)
-        if mask.shape not in ((batch, length), (batch, length, length)):
-            raise Refusal(UNUSUAL)
-        hidden = mask.reshape(batch, 1, -1, length) < 1
-        scores = scores + hidden.cast(scores.dtype) * float(node.get("mask_filter_value", -10000))
-    if node["unidirectional"]:
-        scores = scores.where(np.tri(length, dtype=bool), np.finfo(np.float32).min)
-    return (scores.op("Softmax", axis=-1) @ value).transpose(0, 2, 1, 3).reshape(batch, length, -1)
+@rule("com.microsoft.SkipSimplifiedLayerNormalization", note=NOTE)
+def skip_simplified_layer_norm(node: Node) -> Rewritten:
+    total = plus(node.x + node.tensor(1), node.optional(3))
+    normal, inverse = _by_root_mean_square(total, node.tensor(2), -1, node.get("epsilon", 1e-12))
+    return [normal, inverse.like(np.zeros(inverse.shape)), inverse, total]
+
+
+def _by_root_mean_square(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> list[Tensor]:
+    root = ((x * x).reduce("Mean", range(x.axis(axis), x.rank)) + epsilon).op("Sqrt")
+    return [x.op("RMSNormalization", scale, axis=axis, epsilon=epsilon), root.op("Reciprocal")]
+
+
+@rule("com.microsoft.FusedConv", note=NOTE)
+def fused_convolution(node: Node) -> Rewritten:
+    own = {name: value for name, value in node.attributes.items() if not name.startswith("activation")}
+    result = plus(node.x.op("Conv", node.tensor(1), node.optional(2), **own), node.optional(3))
+    return _activated(result, node["activation"], node["activation_params"] or [])
+
+
+@rule("com.microsoft.FusedGemm", note=NOTE)
+def fused_gemm(node: Node) -> Rewritten:
+    own = {name: value for name, value in node.attributes.items() if not name.startswith("activation")}
+    given = (node[f"activation_{name}"] for name in ("alpha", "beta", "gamma"))
+    result = node.x.op("Gemm", node.tensor(1), node.optional(2), **own)
+    return _activated(result, node["activation"], [value for value in given if value is not None])
+
+
+def _activated(x: Tensor, activation: str | None, parameters: list[float]) -> Tensor:
+    if activation == "Clip":
+        return x.clip(*parameters)
+    if activation == "ScaledTanh":
+        return (x * parameters[1]).op("Tanh") * parameters[0]
+    if activation == "ParametricSoftplus":
+        return (x * parameters[1]).op("Softplus") * parameters[0]
+    names = ("alpha", "gamma") if activation == "Selu" else ("alpha", "beta")
+    return x.op(activation, **dict(zip(names, parameters, strict=False))) if activation else x
+
+
+@rule("com.microsoft.BiasSplitGelu", note=NOTE)
+def bias_split_gelu(node: Node) -> Rewritten:
+    values, gates = (node.x + node.tensor(1)).parts(node.x.rank - 1, 2)
+    return values * gates.op("Gelu")
+
+
+@rule("com.microsoft.BiasAdd", note=NOTE)
+def bias_add(node: Node) -> Rewritten:
+    return node.x + node.tensor(1) + node.tensor(2)

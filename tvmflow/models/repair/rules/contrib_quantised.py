@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from tvmflow.models.repair.node import Inferred, Node
-from tvmflow.models.repair.rules.contrib import UNUSUAL, attended, plus
+from tvmflow.models.repair.rules.contrib import UNUSUAL, plus
+from tvmflow.models.repair.rules.contrib_attention import attended
 from tvmflow.models.repair.rules.integer_products import along, scaled
 from tvmflow.models.repair.rules.quantised import NOTE, quantised
 from tvmflow.models.repair.rules.registry import Rewritten, rule

@@ -1,6 +1,6 @@
 import pytest
 
-from tvmflow.domain.python_address import python_address
+from tvmflow.python_address import python_address
 
 
 @pytest.mark.parametrize(
