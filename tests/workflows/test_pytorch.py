@@ -125,13 +125,13 @@ def test_a_trained_and_logged_model_evaluates_the_same(saved_as, torch, client):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.random((50, 3), "float32"), columns=list("abc"))
     target = frame.a - 2 * frame.b
-    module = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
+    module = torch.nn.Sequential(
+        torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1), torch.nn.Flatten(0)
+    )
     optimiser = torch.optim.Adam(module.parameters(), 0.05)
     for _ in range(50):
         optimiser.zero_grad()
-        (
-            (module(torch.tensor(frame.to_numpy()))[:, 0] - torch.tensor(target.to_numpy())) ** 2
-        ).mean().backward()
+        ((module(torch.tensor(frame.to_numpy())) - torch.tensor(target.to_numpy())) ** 2).mean().backward()
         optimiser.step()
     example = frame[:5].to_numpy() if saved_as == "pt2" else frame[:5]
     with mlflow.start_run(experiment_id="0") as training:

@@ -78,7 +78,10 @@ def _extents(program: Program) -> dict[tuple[str, int], Sequence[int]]:
     }
     for axis in program.axes:
         for place in axis.inputs:
-            own = range(place.extent(axis.low), min(place.extent(axis.sizes[-1]) + 1, ANY_SIZE))
+            own = range(
+                place.extent(1 if axis.high is None else axis.low),
+                min(place.extent(axis.sizes[-1]) + 1, ANY_SIZE),
+            )
             extents[place.tensor, place.axis] = tuple(map(place.extent, axis.listed)) or own
     return extents
 

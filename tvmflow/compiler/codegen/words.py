@@ -76,6 +76,8 @@ def operand_starts(mark: tvm.ir.Call, instruction: Instruction) -> list[tvm.ir.T
     left, right = mark.args[1], mark.args[1 + instruction.steps]
     if not (isinstance(left, tirx.Broadcast) and isinstance(left.value, tvm.ir.TensorLoad)):
         return None
+    if isinstance(right, tvm.ir.TensorLoad) and right.source.dtype == f"uint32x{instruction.lanes}":
+        return [left.value, right]  # TVM has made a buffer of vectors of the packed words.
     ramp = right.indices[-1] if isinstance(right, tvm.ir.TensorLoad) else None
     found = [getattr(getattr(ramp, part, None), "value", None) for part in ("stride", "lanes")]
     if ramp is None or found != [

@@ -115,7 +115,13 @@ def _call_of(examples: Arrays, by_position: int) -> tuple[tuple[Any, ...], dict[
 def _write(model: Any, examples: Arrays, by_position: int, settings: Settings, path: Path) -> None:
     """A module's first axis stays open where it can, so that the model takes a larger batch."""
     if isinstance(model, torch.export.ExportedProgram):
-        attempts: list[set[tuple[str, int]]] = [set()]
+        # Once it has been saved and loaded, the exporter fails on its dynamic axes. So it is traced again.
+        traced = {node.name: node.meta["val"] for node in model.graph.find_nodes(op="placeholder")}
+        extents = ((name, *each) for name in examples for each in enumerate(traced[name].shape))
+        model, attempts = (
+            model.module(),
+            [{(name, axis) for name, axis, n in extents if not isinstance(n, int)}],
+        )
     else:
         first, asked = (
             {(name, 0) for name, x in examples.items() if x.ndim},
@@ -134,11 +140,7 @@ def _write(model: Any, examples: Arrays, by_position: int, settings: Settings, p
             dynamic[x] = {axis: torch.export.Dim.DYNAMIC for own, axis in places if own == name}
         try:
             with contextlib.redirect_stderr(io.StringIO()):
-                program = (
-                    model
-                    if len(attempts) == 1
-                    else torch.export.export(model, arguments, keywords, dynamic_shapes=dynamic)
-                )
+                program = torch.export.export(model, arguments, keywords, dynamic_shapes=dynamic)
                 exported = torch.onnx.export(program, input_names=list(examples), verbose=False)
             break
         except Exception as error:
