@@ -61,7 +61,7 @@ def link_to(source, name):
 def megabytes(run):
     import mlflow
 
-    return mlflow.models.get_model_info(run.summary["model_uri"]).model_size_bytes / 1e6
+    return mlflow.models.Model.load(run.summary["model_uri"]).model_size_bytes / 1e6
 
 
 def minilm(seconds):

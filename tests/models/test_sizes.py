@@ -54,7 +54,7 @@ def built(tmp_path_factory):
 
 
 def test_every_size_in_the_ranges_gives_the_sources_values(built):
-    assert len(built.compiled.library.entries) < 6
+    assert {entry.shapes["ids"] for entry in built.compiled.library.entries}.isdisjoint([(3, 8), (1, 7)])
     for rows in range(1, 6):
         for length in range(2, 12):
             assert_same(built(**tokens(rows, length)), run(encoder(), tokens(rows, length)))
@@ -81,7 +81,7 @@ def test_the_entries_share_their_weights(built):
         (tokens(6, 4), r"--axis batch=1\.\.6"),
         (tokens(2, 4) | {"mask": np.ones((2, 5), "int64")}, "disagree on tokens"),
         (tokens(2, 4) | {"mask": np.ones(4, "int64")}, r"'mask' must have the shape \(-1, -1\)"),
-        (tokens(2, 4) | {"mask": np.zeros((2, 4), "int64")}, "a row of 'mask' hides all of its places"),
+        (tokens(2, 5) | {"mask": np.zeros((2, 5), "int64")}, "a row of 'mask' hides all of its places"),
     ],
 )
 def test_what_it_cannot_serve_is_refused(built, inputs, message):

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -73,7 +73,9 @@ class Preparer:
                 )
             axes.remove(unsplit)
             notices.append(f"{unsplit.name} was fixed at 1, since {reasons.pop(unsplit.name)}.")
-        sizes = ladder.compiled_sizes(axes, largest, ladder.Work.of(first.model), reasons)
+        work = ladder.Work.of(first.model, largest)
+        axes = [replace(axis, overhead=work.overhead) if axis.way == "split" else axis for axis in axes]
+        sizes = ladder.compiled_sizes(axes, work, reasons)
         notices += [f"Each size of {name} is compiled, since {why}." for name, why in reasons.items()]
         cases = tuple(
             Case(inputs=shapes_at(shapes, axes, own), values=each) for each in values for own in sizes

@@ -69,6 +69,8 @@ class Axis:
     inputs: tuple[Place, ...]
     outputs: tuple[Place, ...] = ()
     """Where results are cut back, or joined."""
+    overhead: float = 0
+    """Of a split axis: what one more run costs, where a run costs the product of its sizes."""
     fills: dict[str, float] = field(default_factory=dict)
     """What each input is padded with."""
     lengths: tuple[str, ...] = ()

@@ -1,6 +1,9 @@
 """Serving the sizes of a model's axes with its entries: by padding the inputs, or by splitting them."""
 
+import itertools
+import math
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 
 from .errors import CallError
 from .guard import quoted
-from .program import Axis, Entry, Place, Program
+from .program import Axis, Place, Program
 
 Named = dict[str, NDArray[Any]]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -43,42 +46,48 @@ class Route:
 
 
 def route_for(program: Program, numbers: Sequence[int], shapes: Shapes, address: str | None) -> Route:
-    """Take the smallest of these entries that holds the inputs, with as many rows at once as there are."""
+    """Find the cheapest way through these entries."""
     sizes = {axis.name: _size_of(axis, program, shapes, address) for axis in program.axes}
     _require_other_extents(program, shapes)
     split = next((axis for axis in program.axes if axis.way == "split"), None)
     others = [axis for axis in program.axes if axis is not split]
+    groups: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
+    for number in numbers:
+        own = program.entries[number].shapes
+        compiled = tuple(axis.size_in(own) for axis in others)
+        pairs = zip(others, compiled, strict=True)
+        if all(n >= sizes[axis.name] if axis.way == "pad" else n == sizes[axis.name] for axis, n in pairs):
+            groups[compiled][split.size_in(own) if split else 1] = number
+    rows, overhead = (max(sizes[split.name], 1), split.overhead) if split else (1, 0)
+    plans = {key: _covering(rows, sorted(group), math.prod(key), overhead) for key, group in groups.items()}
+    compiled = min(plans, key=lambda key: plans[key][0])
+    counts = plans[compiled][1]
+    ends = zip(counts, itertools.accumulate(counts), strict=True)
+    runs = tuple((groups[compiled][count], end - count, end) for count, end in ends)
+    grown = [*zip(others, compiled, strict=True), *([(split, sum(counts))] if split else [])]
+    return Route(
+        runs, split, tuple((axis, sizes[axis.name], n) for axis, n in grown if n != sizes[axis.name])
+    )
 
-    def compiled(entry: Entry) -> tuple[int, ...]:
-        return tuple(axis.size_in(entry.shapes) for axis in others)
 
-    def holds(entry: Entry) -> bool:
-        pairs = zip(others, compiled(entry), strict=True)
-        return all(n >= sizes[axis.name] if axis.way == "pad" else n == sizes[axis.name] for axis, n in pairs)
-
-    fitting = {number: compiled(entry) for number in numbers if holds(entry := program.entries[number])}
-    if not fitting:
-        raise CallError(
-            f"With these sizes, {sizes}, the branch that the inputs choose doesn't fit the model."
-        )
-    smallest = min(fitting.values())
-    grown = [(axis, sizes[axis.name], n) for axis, n in zip(others, smallest, strict=True)]
-    chosen = [number for number, own in fitting.items() if own == smallest]
-    runs, start = [(chosen[0], 0, 0)], 0
-    if split:
-        by_rows = {split.size_in(program.entries[number].shapes): number for number in chosen}
-        grown.append((split, sizes[split.name], total := max(sizes[split.name], 1)))
-        runs.clear()
-        for rows in sorted(by_rows, reverse=True):
-            runs += [(by_rows[rows], at, at + rows) for at in range(start, total - rows + 1, rows)]
-            start = runs[-1][2] if runs else 0
-    return Route(tuple(runs), split, tuple(each for each in grown if each[1] != each[2]))
+def _covering(rows: int, compiled: list[int], cells: int, overhead: float) -> tuple[float, list[int]]:
+    """Return the cost of runs that cover so many rows, and their rows. The last may have too many."""
+    *smaller, most = compiled
+    whole, rest = divmod(rows, most)
+    cost = most * cells + overhead
+    endings = [(cost, [most]) if rest else (0, [])]
+    endings += [_covering(rest, smaller, cells, overhead)] if rest and smaller else []
+    last_cost, last = min(endings)
+    return whole * cost + last_cost, [most] * whole + last
 
 
 def padded(named: Named, axis: Axis, size: int) -> Named:
     named = dict(named)
     for place in axis.inputs:
         array = named[place.tensor]
+        if axis.way == "split" and array.shape[place.axis]:  # A row of zeros might be refused.
+            named[place.tensor] = array.take(range(size), place.axis, mode="clip")
+            continue
         shape = (*array.shape[: place.axis], place.extent(size), *array.shape[place.axis + 1 :])
         named[place.tensor] = np.full(shape, axis.fills.get(place.tensor, 0), array.dtype)
         named[place.tensor][tuple(map(slice, array.shape))] = array

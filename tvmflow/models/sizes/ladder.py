@@ -18,28 +18,28 @@ from tvmflow.runtime.program import Axis
 
 MOST_ENTRIES = 32
 MOST_PADDED = 16
-SMALLEST_PADDED = 8
-"""Below this, a model mostly waits for its weights, and padding costs little."""
 FINE = 32
-"""From this size on, time grows with the size, so the steps are smaller."""
-ENOUGH_USES, WANTED_USES = 24, 64
-"""With so many uses of each weight, a call no longer waits for them."""
-ENOUGH_FLOP = 1e7
-"""With so much arithmetic, a call's own cost doesn't count."""
-ROWS_STEP = 8
+"""From this size on, there are several sizes in each doubling."""
+SMALL_ALONE, SMALL_IN_ROWS = (8, 12, 16, 20, 24, 28), (4, 6, 8, 12, 16, 20, 24, 28)
+"""One short row waits for the weights, so its padding costs little. That of many rows costs in full."""
+ENOUGH_USES, USES_A_READ = 32, 8
+"""With the first number of uses of each weight, a call no longer waits for them. Reading takes the second."""
+ENOUGH_FLOP, FLOP_A_CALL = 1e7, 1e6
+"""The same for a call's own cost."""
+ROW_COUNTS = (4, 16, 64, 256)
 
 Sizes = dict[str, int]
 
 
 @dataclass(frozen=True)
 class Work:
-    """Of the products in one call."""
+    """Of a model, for sizes of 1. It is taken to grow with each size."""
 
     flop: float
     weights: int
 
     @classmethod
-    def of(cls, prepared: onnx.ModelProto) -> "Work":
+    def of(cls, prepared: onnx.ModelProto, sizes: Sizes) -> "Work":
         graph, flop, weights = prepared.graph, 0.0, 0
         shapes = {v.name: v.type.tensor_type.shape.dim for v in (*graph.value_info, *graph.output)}
         for product in (each for each in products_of(graph) if each.stored is not None):
@@ -48,7 +48,16 @@ class Work:
             size = math.prod(product.stored.dims)
             flop += 2 * size * math.prod(result) / result[1 if product.node.op_type == "Conv" else -1]
             weights += size
-        return cls(flop, weights)
+        values = sum(math.prod(max(dim.dim_value, 0) for dim in shape) for shape in shapes.values())
+        return cls(max(flop, values, 1) / max(math.prod(sizes.values()), 1), weights)
+
+    @property
+    def overhead(self) -> float:
+        return round((FLOP_A_CALL + 2 * USES_A_READ * self.weights) / self.flop, 2)
+
+    def is_enough(self, cells: int) -> bool:
+        """Say whether a run of this size is about as efficient as any."""
+        return cells * self.flop >= max(ENOUGH_FLOP, 2 * ENOUGH_USES * self.weights)
 
 
 def served(axes: Sequence[Axis], make_study: Callable[[], Study]) -> tuple[list[Axis], dict[str, str]]:
@@ -71,49 +80,39 @@ def served(axes: Sequence[Axis], make_study: Callable[[], Study]) -> tuple[list[
     }
 
 
-def compiled_sizes(axes: Sequence[Axis], largest: Sizes, work: Work, reasons: dict[str, str]) -> list[Sizes]:
-    """`work` is that of the `largest` sizes. The first entry has those too, but one row of a split axis."""
+def compiled_sizes(axes: Sequence[Axis], work: Work, reasons: dict[str, str]) -> list[Sizes]:
+    """The first entry has the largest sizes, but one row of a split axis. `work` is that of sizes of 1."""
     exact, padded = ([axis for axis in axes if axis.way == way] for way in ("exact", "pad"))
     count = math.prod(len(axis.sizes) for axis in exact)
     if count > MOST_ENTRIES:
         raise InputError(_too_many(exact, count, reasons))
-    for fineness in (4, 2, 1, 1 / 2, 1 / 4, 0):
-        ladders = {axis.name: _padded_sizes(axis, fineness) for axis in padded}
-        if count * math.prod(map(len, ladders.values())) <= MOST_PADDED:
-            break
-    ladders |= {axis.name: list(reversed(axis.sizes)) for axis in exact}
-    single = [dict(zip(ladders, sizes, strict=True)) for sizes in itertools.product(*ladders.values())]
+
+    def combined(fineness: float, small: Sequence[int]) -> list[Sizes]:
+        ladders = {axis.name: _padded_sizes(axis, fineness, small) for axis in padded}
+        ladders |= {axis.name: list(reversed(axis.sizes)) for axis in exact}
+        return [dict(zip(ladders, sizes, strict=True)) for sizes in itertools.product(*ladders.values())]
+
+    fineness = next((n for n in (4, 2, 1, 1 / 2, 1 / 4) if len(combined(n, SMALL_ALONE)) <= MOST_PADDED), 0)
+    single = combined(fineness, SMALL_ALONE)
     split = next((axis for axis in axes if axis.way == "split"), None)
     if split is None:
         return single
     wider = [
-        sizes | {split.name: rows}
-        for sizes in reversed(single)
-        for rows in _row_counts(split, work, math.prod(sizes.values()) / math.prod(largest.values()))
+        sizes | {split.name: min(rows, split.sizes[-1])}
+        for fewer, rows in itertools.pairwise((1, *ROW_COUNTS))
+        for sizes in reversed(combined(fineness, SMALL_IN_ROWS) if len(padded) == 1 and not exact else single)
+        if fewer < split.sizes[-1] and not work.is_enough(fewer * math.prod(sizes.values()))
     ]
     return [*(sizes | {split.name: 1} for sizes in single), *wider][:MOST_ENTRIES]
 
 
-def _padded_sizes(axis: Axis, fineness: float) -> list[int]:
+def _padded_sizes(axis: Axis, fineness: float, small: Sequence[int]) -> list[int]:
     """Return round sizes, the largest first. There are so many of them in each doubling."""
-    sizes, power = list[int](), SMALLEST_PADDED
+    sizes, power = list(small if fineness >= 1 else ()), FINE
     while fineness and power < axis.sizes[-1]:
-        steps = max(1, int(fineness if power >= FINE else min(fineness, 2)))
-        sizes += range(power, 2 * power, power // steps)
+        sizes += range(power, 2 * power, power // max(1, int(fineness)))
         power *= 2 ** max(1, round(1 / fineness))
     return [axis.sizes[-1], *(n for n in reversed(sizes) if axis.low <= n < axis.sizes[-1])]
-
-
-def _row_counts(axis: Axis, work: Work, share: float) -> list[int]:
-    """Return the numbers of rows beyond one that are worth an entry. One row is that `share` of the work."""
-    flop = max(work.flop * share, 1)
-    uses = flop / 2 / work.weights if work.weights else math.inf
-    wanted = max(ENOUGH_FLOP / flop, WANTED_USES / uses if uses < ENOUGH_USES else 1)
-    most, counts = min(2 ** round(math.log2(wanted)), axis.sizes[-1], ROWS_STEP**3), []
-    while most > 1:
-        counts.append(most)
-        most //= ROWS_STEP
-    return counts
 
 
 def _too_many(exact: Sequence[Axis], count: int, reasons: dict[str, str]) -> str:

@@ -246,7 +246,9 @@ def test_two_computed_tensors_on_emulated_tiles(seed, tmp_path, monkeypatch, emu
     monkeypatch.setattr(matrix_unit, "SUPPORT", granted)
     used = ctypes.c_int.in_dll(emulator, "emulated_products")
     used.value = 0
-    assert_exact(Computed(seed), tmp_path, uses_tiles=False)
+    case = Computed(seed)
+    case.rows += 16  # A lone row gives the schedule no loop over rows, and keeps the plain form.
+    assert_exact(case, tmp_path, uses_tiles=False)
     assert used.value
 
 
