@@ -99,12 +99,24 @@ def test_a_model_that_cannot_be_cut_is_refused(nodes, message, tmp_path):
 
 def test_a_value_that_a_part_refuses_is_a_value_error(tmp_path):
     built = Built(
-        parse("(float[2, 6] x, int64[1] k) => (y, i) { h = MatMul(x, w) y, i = TopK(h, k) }", w=(6, 6)),
+        parse(
+            "(float[2, 6] x, int64[1] k) => (y, i) { h = MatMul(x, w) t, i = TopK(h, k) y = Neg(t) }",
+            w=(6, 6),
+        ),
         tmp_path,
     )
     x = np.ones((2, 6), "float32")
     assert built(x=x, k=np.array([4]))[0].shape == (2, 4)
     with pytest.raises(CallError, match="ONNX Runtime refused"):
+        built(x=x, k=np.array([7]))
+
+
+def test_a_last_top_k_of_short_rows_needs_no_part(tmp_path):
+    model = parse("(float[2, 6] x, int64[1] k) => (y, i) { y, i = TopK<largest = 0>(x, k) }")
+    built, x = Built(model, tmp_path), sample()["x"][0, :2]
+    for k in np.array([[0], [2], [6]]):
+        assert_same(built(x=x, k=k), run(model, {"x": x, "k": k}))
+    with pytest.raises(CallError, match="from 0 to 6"):
         built(x=x, k=np.array([7]))
 
 

@@ -32,6 +32,8 @@ def _ranges(node: Node, results: Sequence[Value]) -> Iterator[Range]:
             yield Range.from_either_end(len(items))
         case "MaxUnpool" if isinstance(result := results[0], Tensor):
             yield Range(1, 0, result.size - 1)
+        case "TopK":
+            yield Range(1, 0, node.x.shape[node["axis"]])
         case "RoiAlign":
             yield Range(2, 0, node.x.shape[0] - 1)
         case "ReverseSequence":

@@ -11,6 +11,8 @@ from tvmflow.models.repair.tensor import Refusal, Tensor, stack
 
 NOTE = "The size of what {nodes} gives depends on the data. It is computed at its largest, and then cut."
 MOST_COMPARISONS = 2**26
+MOST_SORTED = 256
+"""For longer rows, choosing a few in ONNX Runtime is quicker than sorting all."""
 
 
 class Padded(NamedTuple):
@@ -82,6 +84,20 @@ def _unique(node: Node) -> list[Tensor | Padded]:
     counts = twins.reduce("Sum", [1], keep=False).take(0, sources)
     values = Padded(x.take(axis, sources), axis, count)
     return [values, Padded(sources, 0, count), places, Padded(counts, 0, count)]
+
+
+def _top_k(node: Node) -> list[Tensor | Padded]:
+    """With a `k` that is known only at run time, each whole row is sorted."""
+    axis, count = node.x.axis(node["axis"]), node.tensor(1).reshape()
+    if (extent := node.x.shape[axis]) > MOST_SORTED:
+        raise node.needs_constant(1)
+    whole = node.builder.apply_all("TopK", 2, node.x, [extent], **node.attributes)
+    return [Padded(each, axis, count.clip(0, extent)) for each in whole]
+
+
+def rewrite_for(node: Node) -> Callable[[Node], list[Tensor | Padded]] | None:
+    is_open = node.operator == "TopK" and not node.tensor(1).is_constant
+    return _top_k if is_open else REWRITES.get(node.operator)
 
 
 REWRITES: dict[str, Callable[[Node], list[Tensor | Padded]]] = {

@@ -78,7 +78,7 @@ class _Pass:
         self.repairs: dict[str, list[onnx.NodeProto]] = defaultdict(list)
 
     def enter(self, node: onnx.NodeProto) -> None:
-        is_padded = qualified_name(node.domain, node.op_type) in padded.REWRITES
+        is_padded = qualified_name(node.domain, node.op_type) in (*padded.REWRITES, "TopK")
         self.rewriter.origin = node.name
         self.rewriter.may_pad = is_padded and self._operands.isdisjoint(node.output)
 

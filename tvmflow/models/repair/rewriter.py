@@ -180,6 +180,10 @@ class Rewriter(Builder):
 
     def _lower(self, node: Node) -> tuple[list[Value], str | None]:
         self._count_step()
+        if self.may_pad and (rewrite := padded.rewrite_for(node)) and _varies(node):
+            results = rewrite(node)
+            self.padded |= {each.tensor: each for each in results if isinstance(each, padded.Padded)}
+            return [each if isinstance(each, Tensor) else each.tensor for each in results], padded.NOTE
         for index in CONSTANT_OPERANDS.get(node.operator, ()):
             if (operand := node.optional(index)) is not None and not operand.is_constant:
                 raise node.needs_constant(index)
@@ -197,10 +201,6 @@ class Rewriter(Builder):
             return list(self.writer.write(node, self.origin)), None
         if has_body(node.schema):
             return self._expanded(node), EXPANDED
-        if self.may_pad and node.operator in padded.REWRITES:
-            results = padded.REWRITES[node.operator](node)
-            self.padded |= {each.tensor: each for each in results if isinstance(each, padded.Padded)}
-            return [each if isinstance(each, Tensor) else each.tensor for each in results], padded.NOTE
         raise Refusal(why_not(node.operator))
 
     def _expanded(self, node: Node) -> list[Value]:
@@ -241,3 +241,8 @@ class Rewriter(Builder):
     def _count_step(self) -> None:
         self._steps += 1
         check_node_count(self._steps // 2)  # A node that is rewritten takes a step of its own.
+
+
+def _varies(node: Node) -> bool:
+    operands = [each for each in node.inputs if isinstance(each, Tensor)]
+    return not all(each.is_constant for each in operands)

@@ -1,5 +1,6 @@
 """The tests that let the loader pad an axis, or split it. They run the source in ONNX Runtime."""
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,13 @@ from tvmflow.cuts import pinning
 from tvmflow.domain.resizing import Named, Shapes, resized, shapes_at, varied
 from tvmflow.models.arrays import Array
 from tvmflow.models.onnx_file import write_onnx
-from tvmflow.runtime import CallError, sizes
-from tvmflow.runtime.agreement import TOLERANCES, comparable, compare, scaled_errors
-from tvmflow.runtime.parts import as_array, open_part
+from tvmflow.runtime import CallError, IncompatibleModelError, sizes
+from tvmflow.runtime.agreement import TOLERANCES, comparable, compare, error_sizes, scaled_errors
+from tvmflow.runtime.parts import Part, as_array, open_part
 from tvmflow.runtime.program import Axis, Place
 
 MOST_FILLS = 16
+ROUNDINGS = 8
 MOST_ROWS = 32
 MODERATE = 16
 """The size of the other axes, which keeps the runs short."""
@@ -34,10 +36,8 @@ class Differs(Exception):
 class Study:
     def __init__(self, source: onnx.ModelProto, samples: Named, axes: Sequence[Axis], threads: int) -> None:
         """The source's axes must be open."""
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "source.onnx")
-            write_onnx(pinning.pinned(source, varies=False) if pinning.draws(source) else source, path)
-            self._session = open_part(path, threads, optimise=False)
+        self._source, self._threads = source, threads
+        self._session = self._opened(optimise=False)
         self._outputs = [value.name for value in source.graph.output]
         self._samples, self._axes = samples, axes
         shapes = {name: array.shape for name, array in samples.items()}
@@ -64,7 +64,10 @@ class Study:
             apart = [self._run(sizes.sliced(inputs, axis.inputs, row, row + 1)) for row in range(rows)]
             whole = self._run(inputs)
             for row, alone in enumerate(apart):
-                _require_same(sizes.sliced(whole, places, row, row + 1), alone, "a row depends on the others")
+                own = sizes.sliced(inputs, axis.inputs, row, row + 1)
+                self._require_same(
+                    sizes.sliced(whole, places, row, row + 1), own, alone, "a row depends on the others"
+                )
                 matters |= not _is_same(alone, apart[0])
         if not matters:
             raise Differs("the samples give every row the same results, so they prove nothing")
@@ -104,10 +107,33 @@ class Study:
 
     def _pad(self, axis: Axis, inputs: Named, size: int, larger: int) -> Named:
         expected, found = self._run(inputs), self._run(sizes.padded(inputs, axis, larger))
-        _require_same(
-            sizes.sliced(found, axis.outputs, 0, size), expected, f"padding {size} to {larger} shows"
-        )
+        cut = sizes.sliced(found, axis.outputs, 0, size)
+        self._require_same(cut, inputs, expected, f"padding {size} to {larger} shows")
         return expected
+
+    def _require_same(self, found: Named, inputs: Named, expected: Named, what: str) -> None:
+        """A deep model magnifies rounding. ONNX Runtime's optimiser rounds otherwise, and shows how much."""
+        for name in (name for name in expected if not _is_close(found[name], expected[name])):
+            ours, theirs = comparable(found[name]), comparable(expected[name])
+            other = comparable(self._run(inputs, self._optimised)[name])
+            is_rounding = all(compare("", y, theirs, "float16").agrees for y in (ours, other))
+            if not (
+                is_rounding and np.all(error_sizes(ours, theirs) <= ROUNDINGS * error_sizes(other, theirs))
+            ):
+                raise Differs(f"{what} in the output {name!r}")
+
+    @functools.cached_property
+    def _optimised(self) -> Part:
+        try:
+            return self._opened(optimise=True)
+        except IncompatibleModelError:
+            return self._session
+
+    def _opened(self, optimise: bool) -> Part:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            source, path = self._source, Path(folder, "source.onnx")
+            write_onnx(pinning.pinned(source, varies=False) if pinning.draws(source) else source, path)
+            return open_part(path, self._threads, optimise)
 
     def _variants(self, axis: Axis, size: int) -> Iterator[Named]:
         """Zeros hide in a maximum of positive values, and in a minimum of negative ones."""
@@ -155,9 +181,9 @@ class Study:
         others = [other for other in self._axes if other.name != axis.name]
         return resized(self._samples, shapes_at(self._shapes, [axis], {axis.name: size}), [*others, axis])
 
-    def _run(self, inputs: Named) -> Named:
+    def _run(self, inputs: Named, session: Part | None = None) -> Named:
         try:
-            outputs = self._session(*(np.asarray(x, order="C") for x in inputs.values()))
+            outputs = (session or self._session)(*(np.asarray(x, order="C") for x in inputs.values()))
         except CallError:  # Its message may quote the user's samples.
             raise Differs(f"ONNX Runtime refuses samples of the shapes {_shapes_of(inputs)}") from None
         return dict(zip(self._outputs, map(as_array, outputs), strict=True))
@@ -180,12 +206,6 @@ def _following(by_size: dict[int, Named]) -> tuple[Place, ...]:
             )
             places += [place] if factor > 0 and all(extents) else []
     return tuple(places)
-
-
-def _require_same(found: Named, expected: Named, what: str) -> None:
-    for name in expected:
-        if not _is_close(found[name], expected[name]):
-            raise Differs(f"{what} in the output {name!r}")
 
 
 def _is_same(found: Named, expected: Named) -> bool:
