@@ -62,7 +62,7 @@ def model_of(nodes, values, constants, outputs, opset):
         ],
         [numpy_helper.from_array(constants[name], name) for name in read if name in constants],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid(*each) for each in (("", opset), ("com.microsoft", 1), ("ai.onnx.ml", 3))]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -205,7 +205,7 @@ class Graph:
 
 
 def _types_of(operator, opset):
-    if "." in operator:
+    if "." in operator or operator == "SimplifiedLayerNormalization":
         return ["float32"]
     if not onnx.defs.has(operator, opset):
         raise Invalid

@@ -648,6 +648,64 @@ def fused_attention(g, operator):
     )
 
 
+@recipe(own("MultiHeadAttention GroupQueryAttention RotaryEmbedding"))
+def attention_of_projections(g, operator):
+    length = g.number(1, 4)
+    x = g.operand(operator, shape=(1, length, 16))
+    key, value = (g.input(g.draw(x.shape, x.dtype)) for _ in range(2))
+    if "Rotary" in operator:
+        tables = (g.draw((6, 4), x.dtype) for _ in range(2))
+        g.add(
+            operator, x, g.either(g.random.integers(0, 6, (1, length))), *tables, **some(g, interleaved=[1])
+        )
+    elif "Group" in operator:
+        lengths = np.int32([length - 1]), np.array(length, "int32")
+        g.add(operator, x, key, value, None, None, *lengths, count=3, num_heads=2, kv_num_heads=2)
+    else:
+        g.add(operator, x, key, value, num_heads=2, **some(g, unidirectional=[1]))
+
+
+@recipe("SimplifiedLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
+def simplified_normalisation(g, operator):
+    x = g.operand(operator, (3,))
+    skip = [g.input(g.draw(x.shape, x.dtype))] if "Skip" in operator else []
+    g.add(operator, x, *skip, g.draw(x.shape[-1:], x.dtype), epsilon=1e-5)
+
+
+@recipe(own("FusedConv FusedGemm"))
+def fused_activation(g, operator):
+    x = g.operand(operator, (4,) if "Conv" in operator else (2,))
+    shape = (3, x.shape[1], 1, 1) if "Conv" in operator else (x.shape[1], 3)
+    g.add(operator, x, g.draw(shape, x.dtype), activation=g.pick(["Relu", "Sigmoid", "Tanh"]))
+
+
+def classical(names):
+    return " ".join(f"ai.onnx.ml.{name}" for name in names.split())
+
+
+@recipe(classical("Scaler Normalizer Binarizer Imputer ArrayFeatureExtractor FeatureVectorizer"))
+def features(g, operator):
+    x = g.operand(operator, (2,))
+    row = g.draw(x.shape[1:], x.dtype).tolist()
+    attributes = {
+        "Scaler": {"offset": row, "scale": row[::-1]},
+        "Normalizer": {"norm": g.pick(["MAX", "L1", "L2"])},
+        "Binarizer": {"threshold": 0.5},
+        "Imputer": {"imputed_value_floats": row, "replaced_value_float": g.pick([0.0, np.nan])},
+        "FeatureVectorizer": {"inputdimensions": [g.number(1, 9)]},
+    }
+    chosen = [g.numbers(0, x.shape[1] - 1, 3)] if "Array" in operator else []
+    g.add(operator, x, *chosen, **attributes.get(operator.rpartition(".")[2], {}))
+
+
+@recipe(classical("LinearRegressor LinearClassifier"))
+def linear_model(g, operator):
+    x = g.operand(operator, (2,))
+    weights = {"coefficients": g.draw(3 * x.shape[1], x.dtype).tolist(), "intercepts": [0.1, 0.7, -0.3]}
+    own = {"targets": 3} if "Regressor" in operator else {"classlabels_ints": [4, 2, 9], "count": 2}
+    g.add(operator, x, **weights, **own)
+
+
 @recipe("com.microsoft.EmbedLayerNormalization")
 def embedding(g, operator):
     tokens = g.input(g.random.integers(0, 7, (1, g.number(1, 5)), "int32"))

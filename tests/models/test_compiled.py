@@ -99,8 +99,8 @@ def test_a_model_with_nothing_to_compute_is_tuned_and_registered(tmp_path, store
     assert (summary["model_uri"], summary["verified"]) == ("models:/empty/1", True)
 
 
-def test_a_top_k_of_run_time_size_is_refused_with_the_way_out(tmp_path):
-    graph = "(float[1,10] x, int64[1] k) => (float[1,K] y, int64[1,K] i) { [best] y, i = TopK(x, k) }"
+def test_a_lone_top_k_of_long_rows_and_run_time_size_is_refused_with_the_way_out(tmp_path):
+    graph = "(float[1,999] x, int64[1] k) => (float[1,K] y, int64[1,K] i) { [best] y, i = TopK(x, k) }"
     with pytest.raises(InputError, match=r"'best' \(TopK\) gets its input 'K' at run time.* as a constant"):
         load(parse(graph, 12), tmp_path)
 

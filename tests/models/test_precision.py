@@ -53,7 +53,8 @@ def test_a_weight_beyond_float16_is_refused(tmp_path):
 
 
 def test_a_python_file_is_refused(tmp_path):
-    with pytest.raises(InputError, match="--precision converts ONNX models"):
+    (tmp_path / "mine.py").write_text("def kernel(): pass")
+    with pytest.raises(InputError, match="--precision is for ONNX and PyTorch models"):
         models.load(Settings(model=f"{tmp_path}/mine.py:kernel", precision="float16"))
 
 

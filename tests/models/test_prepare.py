@@ -93,7 +93,7 @@ def test_all_offending_nodes_are_named_at_once(tmp_path):
         [noise] c = RandomNormalLike(x)
         [misfit] d = MatMul(x, w) }"""
     with pytest.raises(InputError) as raised:
-        load(parse(graph, w=(3, 2)), tmp_path)
+        load(parse(graph, w=(3, 2)), tmp_path, strict=True)
     lines = str(raised.value).splitlines()
     assert lines[0] == "5 of the model's nodes can't be compiled:"
     for line, expected in zip(

@@ -98,11 +98,11 @@ def test_a_step_of_an_unknown_kind_asks_for_an_upgrade(built, tmp_path):
         ("manifest", manifest, manifest),
         ("provenance", provenance, provenance["library"]),
     ):
-        program["entries"][1]["steps"][1] = {"kind": "onnxruntime", "part": "part.onnx"}
+        program["entries"][1]["steps"][1] = {"kind": "openvino", "part": "part.xml"}
         (tmp_path / f"{name}.json").write_text(json.dumps(stored))
     for read, error in (
         (tvmflow.load_model, tvmflow.MachineError),
         (flavor.read_provenance, tvmflow.InputError),
     ):
-        with pytest.raises(error, match=r"step of the kind 'onnxruntime'.* Upgrade tvmflow"):
+        with pytest.raises(error, match=r"step of the kind 'openvino'.* Upgrade tvmflow"):
             read(tmp_path)

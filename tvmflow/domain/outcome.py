@@ -184,7 +184,7 @@ class Timing(Frozen):
     speedup_interval: tuple[float, float] | None = None
     """The 90% interval of that median. None in what the first release stored."""
     rounds: int
-    entries: tuple[EntryTiming, ...] = ()
+    by_entry: tuple[EntryTiming, ...] = ()
     """Empty for a model with one."""
     tasks: dict[str, Speedup] = {}
     """Against another build: each task's speed-up inside the model, where that was asked for."""

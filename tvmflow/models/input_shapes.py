@@ -85,6 +85,11 @@ def declared_axes(graph: onnx.GraphProto) -> dict[str, Axes | None]:
     return {value.name: _axes(value) for value in fed_inputs(graph)}
 
 
+def check_shapes(declared: Mapping[str, Axes | None], given: Mapping[str, Shape]) -> None:
+    _sizes_of_named_axes(declared, given)
+    check_input_sizes(list(given.values()))
+
+
 def chosen_shapes(
     declared: Mapping[str, Axes | None], given: Mapping[str, Shape], places: Mapping[tuple[str, int], int]
 ) -> tuple[dict[str, Shape], list[str]]:

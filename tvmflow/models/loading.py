@@ -18,7 +18,7 @@ from tvmflow.files import replacing
 from tvmflow.models import pytorch, zoo
 from tvmflow.models.arrays import Arrays, read_arrays, read_shapes
 from tvmflow.models.entries import OtherEntries, Preparer
-from tvmflow.models.input_shapes import Shape, check_input_names, chosen_shapes, write_shapes
+from tvmflow.models.input_shapes import Shape, check_input_names, check_shapes, write_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.onnx_file import Found, read_onnx, within_protobuf
@@ -128,6 +128,7 @@ def _load_onnx(
     check_input_names(in_data, names, "--data")
     check_input_names(plan.inputs if plan else (), names, "The build plan")
     given = given_shapes(settings.input, in_data or found.shapes_beside(settings.input))
+    check_shapes(plan.inputs if plan and not plan.axes else facts.declared_axes, given)
     arrays = _inputs_among(read_arrays(first), names, settings) if first else {}
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
@@ -229,9 +230,7 @@ def _plan(
 ) -> tuple[BuildPlan, list[str]]:
     """A plan that is given stays as it is, unless `--axis` asks for other sizes."""
     if plan and not settings.axis:
-        chosen_shapes(preparer.declared, plan.inputs, {})
-        chosen_shapes(preparer.declared if plan.axes else plan.inputs, {**plan.inputs, **given}, {})
-        return plan, []
+        return plan.changed(inputs=chosen_shapes(preparer.declared, plan.inputs, {})[0]), []
     if plan:
         kept = {axis.name: axis.text for axis in plan.axes if axis.high is not None}
         settings, given = settings.changed(axis=kept | settings.axis), {**plan.inputs, **given}

@@ -22,7 +22,7 @@ def story(state: RunState) -> str | None:
 
 
 def sizes_chart(state: RunState) -> Chart | None:
-    if not (state.timing and (entries := state.timing.entries)):
+    if not (state.timing and (entries := state.timing.by_entry)):
         return None
     along = max(entries[0].sizes, key=lambda name: len({entry.sizes[name] for entry in entries}))
     lines: dict[str, list[EntryTiming]] = defaultdict(list)

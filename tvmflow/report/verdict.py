@@ -25,8 +25,8 @@ def headline(state: RunState) -> str:
     summary = summarise(state)
     if summary.latency_ms is not None:
         speed = text.milliseconds(summary.latency_ms)
-        if state.timing and state.timing.entries:
-            speed += f" on average over its {len(state.timing.entries)} entries"
+        if state.timing and state.timing.by_entry:
+            speed += f" on average over its {len(state.timing.by_entry)} entries"
         if summary.speedup and summary.reference_latency_ms:
             reference = f"{reference_name(state)} ({text.milliseconds(summary.reference_latency_ms)})"
             speed += f", {summary.speedup:.2f}x the speed of {reference}"

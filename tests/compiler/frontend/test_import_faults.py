@@ -7,7 +7,7 @@ import pytest
 from tests.models.graphs import load, parse
 from tests.support.first_build import this_machine
 from tvmflow.compiler.check import divergence
-from tvmflow.compiler.frontend.importer import import_onnx
+from tvmflow.compiler.frontend.importer import import_entry
 from tvmflow.domain.divergence_job import FindDivergence
 from tvmflow.domain.model import ModelFiles
 from tvmflow.errors import InputError
@@ -48,7 +48,7 @@ def test_every_node_that_fails_to_import_is_named(tmp_path):
         [lacking] y = LpNormalization(b) }"""
     model = parse(graph, 9, scales=np.float32([1, 1, 2, 2]))
     with pytest.raises(InputError) as raised:
-        import_onnx(unrepaired(model, tmp_path))
+        import_entry(unrepaired(model, tmp_path).prepared)
     lines = str(raised.value).splitlines()
     assert [line.partition(":")[0] for line in lines[1:-1]] == [
         "- 'faulty' (Upsample)",

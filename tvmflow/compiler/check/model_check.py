@@ -85,7 +85,7 @@ def check_outputs(job: CheckModel, model: Call, for_references: Apart | None = N
 def _with_other_sizes(verification: Verification, first: "_Check", model: ModelFiles) -> Verification:
     library, checks, switched = first.job.compiled.library, [first], [first.values]
     between = between_entries(library, first.samples)
-    others = zip(library.entries[1:], model.other_entries, strict=True)
+    others = zip(library.entries[1:], model.other_entries, strict=False)
     for entry, prepared in others:
         samples = varied(resized(first.samples, entry.shapes, library.axes, entry.values), len(checks))
         checks.append(check := first.of_entry(replace(model, prepared=prepared), samples))

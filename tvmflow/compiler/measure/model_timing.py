@@ -75,7 +75,7 @@ def timing_of(
         if len(inputs) > 1
     )
     if REFERENCE not in rounds.times:
-        return Timing(seconds=rounds.seconds(MODEL), rounds=len(rounds), entries=entries)
+        return Timing(seconds=rounds.seconds(MODEL), rounds=len(rounds), by_entry=entries)
     speedup, (low, _, high) = rounds.speedup(MODEL, REFERENCE), rounds.quartiles(MODEL, REFERENCE)
     return Timing(
         seconds=rounds.seconds(MODEL),
@@ -84,7 +84,7 @@ def timing_of(
         speedup_quartiles=(low, high),
         speedup_interval=(speedup.low, speedup.high),
         rounds=len(rounds),
-        entries=entries,
+        by_entry=entries,
     )
 
 

@@ -99,14 +99,3 @@ def _activated(x: Tensor, activation: str | None, parameters: list[float]) -> Te
         return (x * parameters[1]).op("Softplus") * parameters[0]
     names = ("alpha", "gamma") if activation == "Selu" else ("alpha", "beta")
     return x.op(activation, **dict(zip(names, parameters, strict=False))) if activation else x
-
-
-@rule("com.microsoft.BiasSplitGelu", note=NOTE)
-def bias_split_gelu(node: Node) -> Rewritten:
-    values, gates = (node.x + node.tensor(1)).parts(node.x.rank - 1, 2)
-    return values * gates.op("Gelu")
-
-
-@rule("com.microsoft.BiasAdd", note=NOTE)
-def bias_add(node: Node) -> Rewritten:
-    return node.x + node.tensor(1) + node.tensor(2)
