@@ -18,7 +18,7 @@ from tvmflow.files import replacing
 from tvmflow.models import pytorch, zoo
 from tvmflow.models.arrays import Arrays, read_arrays, read_shapes
 from tvmflow.models.entries import OtherEntries, Preparer
-from tvmflow.models.input_shapes import Shape, check_input_names, check_shapes, write_shapes
+from tvmflow.models.input_shapes import Shape, check_input_names, check_shapes, chosen_shapes, write_shapes
 from tvmflow.models.input_uses import uses_of_inputs
 from tvmflow.models.limits import check_node_count
 from tvmflow.models.onnx_file import Found, read_onnx, within_protobuf
