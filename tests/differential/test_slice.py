@@ -19,6 +19,12 @@ def test_random_graphs_give_onnx_runtimes_values(seeds):
     assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= 0.8 * len(seeds)
 
 
+def test_a_nan_behind_an_attentions_mask_is_no_fault():
+    operators = ("MultiHeadAttention", "GroupQueryAttention")
+    operators = tuple(f"com.microsoft.{name}" for name in operators)
+    assert {handle(Trial(seed=seed, operators=operators)).kind for seed in range(2)} == {"right"}
+
+
 def test_every_operator_that_we_take_has_a_recipe():
     too_new_for_onnx_runtime = {"Log1p", "Expm1", "LogCumSumExp"}
     compute_nothing = {"OptionalHasElement", "SequenceEmpty", "SequenceLength", "SequenceMap"}

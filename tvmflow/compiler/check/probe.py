@@ -95,6 +95,9 @@ NO_NAN = {
     **dict.fromkeys(("GridSample", "RoiAlign", "DeformConv", "Resize", "Upsample", "DFT", "STFT"), 0),
 }
 """From this operand on, ONNX doesn't say what a NaN gives."""
+MASKING = {"Attention": 5, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
+"""ONNX Runtime's own attentions, with the operand that masks by an infinity. Some of its kernels read the
+masked keys and some don't, so a NaN or an infinity in any other operand may or may not reach each result."""
 DIVISORS = {"Reciprocal": 0, "Div": 1, "Pow": 0}
 """The sign of a zero counts here, and no maximum or sum settles it."""
 IN_FLOAT32 = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
@@ -146,6 +149,7 @@ class _Prober:
 
     def _node(self, node: onnx.NodeProto) -> None:
         operator, first = node.op_type, next(iter(node.input), "")
+        spoiled = self._spoiled(node)
         for index, name in self._floats(node.input):
             node.input[index] = self._operand(node, index, name)
         self._nodes.append(node)
@@ -166,6 +170,8 @@ class _Prober:
                 else:
                     if operator == "MeanVarianceNormalization":
                         value = self._settled_deviation(node, self._wide(first, kind), value, kind)
+                    if spoiled and not index:
+                        value = self._op("Where", spoiled, self._noise(value, kind), value)
                     by = (
                         max(FLOATS[kind].shake, FLOATS[TensorProto.FLOAT].shake)
                         if operator in IN_FLOAT32
@@ -173,6 +179,19 @@ class _Prober:
                     )
                     value = self._shaken(self._flushed(value, operator, first, kind), kind, by)
                 self._nodes.append(helper.make_node("Identity", [self._narrow(value, kind)], [name]))
+
+    def _spoiled(self, node: onnx.NodeProto) -> str | None:
+        """Whether this run replaces an attention's result, because an operand isn't finite."""
+        if node.domain != "com.microsoft" or node.op_type not in MASKING:
+            return None
+        spoiled = []
+        for index, name in self._floats(node.input):
+            if index != MASKING[node.op_type]:
+                x = self._wide(name, self._types[name])
+                spoiled.append(self._op("IsNaN", self._op("ReduceSum", self._op("Sub", x, x), keepdims=0)))
+        if not spoiled:
+            return None
+        return self._op("And", functools.reduce(functools.partial(self._op, "Or"), spoiled), "#if_undefined")
 
     def _operand(self, node: onnx.NodeProto, index: int, name: str) -> str:
         operator, kind = node.op_type, self._types[name]
