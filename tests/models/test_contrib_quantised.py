@@ -8,6 +8,7 @@ from onnxruntime import quantization
 from tests.models.graphs import load, operators, parse
 from tests.support import workers
 from tests.support.first_build import first_compiled, this_machine
+from tvmflow.compiler.check.exact import exact_evaluator
 from tvmflow.compiler.check.model_check import check_model
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.domain.plan import GraphPlan
@@ -103,6 +104,29 @@ def test_each_gives_onnx_runtimes_values(name, tmp_path):
     inputs, call, weights = CASES[name]
     results = "y, lengths" if name == "embedding" else "y"
     assert_verified(parse(f"{inputs} => (y) {{ {results} = {OWN}{call} }}", **SCALES, **weights), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "call", "weights"),
+    [
+        ("3,20", "QGemm(a, s, z, w, f, n)", (20, 7)),
+        ("3,20", 'MatMulIntegerToFloat(a, w, s, f, "", "")', (20, 7)),
+        ("1,3,3,20", "QLinearConv<channels_last = 1>(a, s, z, w, f, n, t, z)", (7, 20, 1, 1)),
+        ("1,5,8", 'QAttention<num_heads = 2>(a, w, c, s, f, "", z, n)', (8, 24)),
+    ],
+)
+def test_the_exact_reference_does_not_saturate_on_signed_weights(shape, call, weights, tmp_path):
+    model = parse(
+        f"(uint8[{shape}] a) => (y) {{ y = {OWN}{call} }}",
+        **SCALES,
+        w=some("int8", *weights),
+        f=np.float32(0.0005),
+        n=np.int8(0),
+        c=real(24),
+    )
+    files, a = load(model, tmp_path).save(tmp_path / "model"), some("uint8", *map(int, shape.split(",")))
+    (exact,), (in_numpy,) = (exact_evaluator(path)([a | 0xC0]) for path in (files.source, files.prepared))
+    np.testing.assert_allclose(exact, in_numpy, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -126,14 +126,16 @@ def borrowed(model: Any, domain: str, operator_name: str) -> Any:
 
     def run(operator: Any, *operands: Any, **_: object) -> tuple[NDArray[Any], ...]:
         node, helper = operator.onnx_node, onnx.helper
-        given = {name: x for name, x in zip(node.input, operands, strict=True) if name}
-        given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
+        placed = {at: x for at, (name, x) in enumerate(zip(node.input, operands, strict=True)) if name}
+        placed |= _unsigned_weights(operator_name, placed)
+        names = [f"#{at}" if at in placed else "" for at in range(max(placed) + 1)]
+        given = {names[at]: x.astype(np.float32) if x.dtype == np.float64 else x for at, x in placed.items()}
         kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
         inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
         # That attribute only allows ONNX Runtime to round the inputs.
         kept = [each for each in node.attribute if each.name != "accuracy_level"]
         node = onnx.NodeProto(
-            op_type=node.op_type, domain=domain, input=node.input, output=node.output, attribute=kept
+            op_type=node.op_type, domain=domain, input=names, output=node.output, attribute=kept
         )
         graph = helper.make_graph(
             [node], "node", inputs, [onnx.ValueInfoProto(name=y) for y in node.output if y]
@@ -145,6 +147,14 @@ def borrowed(model: Any, domain: str, operator_name: str) -> Any:
         return tuple(y.astype(np.float64) if is_wide and y.dtype == np.float32 else y for y in outputs)
 
     return type(operator_name, (OpRun,), {"op_domain": domain, "_run": run})
+
+
+def _unsigned_weights(operator: str, operands: dict[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    """Without VNNI, ONNX Runtime's products of unsigned and signed bytes saturate. Unsigned ones don't."""
+    places = {"QGemm": (3, 5), "QLinearConv": (3, 5), "MatMulIntegerToFloat": (1, 5), "QAttention": (1, 7)}
+    if operator not in places or (operands[0].dtype, operands[places[operator][0]].dtype) != ("u1", "i1"):
+        return {}
+    return {at: np.asarray(operands.get(at, np.int8(0)).view("uint8") ^ 0x80) for at in places[operator]}
 
 
 def _mended_operators(model: Any) -> list[Any]:
