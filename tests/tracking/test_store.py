@@ -5,6 +5,7 @@ import sys
 
 import mlflow
 import pytest
+from mlflow.utils import name_utils
 
 from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import HOSTILE, open_run
@@ -71,7 +72,10 @@ def test_a_name_given_to_the_launcher_stays(client, monkeypatch):
 
 @pytest.mark.scenario
 def test_the_random_name_that_mlflow_run_gave_is_replaced(client, monkeypatch):
-    launched = launch(client, monkeypatch)
+    shortest = (
+        min(words, key=len) for words in (name_utils._GENERATOR_PREDICATES, name_utils._GENERATOR_NOUNS)
+    )
+    launched = launch(client, monkeypatch, run_name="-".join([*shortest, "7"]))
     assert started_run("/bin/mlflow", "run", ".") == launched
     assert client.get_run(launched).info.run_name == f"net-{launched[:6]}"
 

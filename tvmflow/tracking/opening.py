@@ -132,7 +132,7 @@ def _is_generated(run_name: str | None) -> bool:
     """
     if not run_name:
         return True
-    if not re.fullmatch(r"[a-z]{3,}-[a-z]{3,}-(0|[1-9]\d{0,2}|1000)", run_name):
+    if not re.fullmatch(r"[a-z]{3,}-[a-z]{2,}-(0|[1-9]\d{0,2}|1000)", run_name):
         return False
     with suppress(psutil.Error):
         for words in map(psutil.Process.cmdline, psutil.Process().parents()):
