@@ -6,7 +6,7 @@ import tvm
 from tvm import s_tir, te, tirx
 
 from tests.support import workers
-from tvmflow.compiler.expressions import calls_in
+from tvmflow.compiler.expressions import calls_in, nodes_in
 from tvmflow.compiler.lowering.tiled.fast_math import exp_of_negative, vectorisable
 from tvmflow.compiler.target.describe import tvm_target
 
@@ -81,6 +81,19 @@ def test_a_saturating_function_reaches_one_and_never_passes_it(name):
     np.testing.assert_array_equal(actual[np.abs(x) > 9.1], np.sign(x[np.abs(x) > 9.1]))
     # GELU adds 1 to it, which leaves only the last digits.
     np.testing.assert_allclose(actual[x < -2.8], TRUE[name](x[x < -2.8]), rtol=0, atol=7e-8)
+
+
+@pytest.mark.parametrize(
+    "formula", [lambda x: tirx.erf(x / 2**0.5) + 1.0, lambda x: (0.5 + tirx.erf(x * 0.5**0.5) * 0.5) * 2.0]
+)
+def test_the_sum_inside_gelu_is_cheaper_than_an_erf_and_reaches_both_limits(formula):
+    x, actual = evaluate(formula, [*FINITE, np.inf, -np.inf, np.nan])
+    np.testing.assert_allclose(actual, 1 + TRUE["erf"](x / 2**0.5), rtol=0, atol=1e-6)
+    np.testing.assert_array_equal(actual[np.abs(x) > 9], 1 + np.sign(x[np.abs(x) > 9]))
+    y = tirx.Var("y", "float32")
+    assert len(nodes_in(vectorisable(formula(y)), tirx.Select)) < len(
+        nodes_in(vectorisable(tirx.erf(y)), tirx.Select)
+    )
 
 
 def test_the_logarithm_of_any_float():

@@ -66,7 +66,9 @@ class _Scope:
         self._bindings: list[tuple[tirx.Var, Expr]] = []
 
     def rewritten(self, expr: Expr) -> Expr:
-        return self.closed(tvm_ffi.structural_mutate(expr, (tvm.ir.Call, self._call)))
+        return self.closed(
+            tvm_ffi.structural_mutate(expr, [(tvm.ir.Call, self._call), (tirx.Add, self._sum)])
+        )
 
     def closed(self, result: Expr) -> Expr:
         for variable, value in reversed(self._bindings):
@@ -83,13 +85,39 @@ class _Scope:
             name = {2: "square", 3: "cube"}.get(call.args[1].value, name)
         if name not in _FUNCTIONS or str(call.ty.dtype) != "float32" or not _can_be_named(call):
             return call
-        x = call.args[0]
+        return _FUNCTIONS[name](self._argument(call.args[0]), self.bind)
+
+    def _sum(self, total: tirx.Add, mutator: tvm_ffi.StructuralMutator) -> Expr:
+        """GELU adds 1 to an erf. That rounds away the digits that its series near zero would keep."""
+        if not (found := _erf_plus_one(total)):
+            return mutator.default_mutate(total)
+        x, scale = mutator.mutate(found[0]), float32(found[1])
+        if not _can_be_named(x):
+            return tirx.erf(x) * scale + scale
+        if isinstance(x, tirx.Div) and isinstance(x.b, tirx.FloatImm) and 1 < x.b.value < 2:
+            x = x.a * float32(1 / x.b.value)  # By the root of 2. A product takes a tenth of the time.
+        x = self._argument(x)
+        return _signed(x, _size_of_erf(x, self.bind), self.bind) * scale + scale
+
+    def _argument(self, x: Expr) -> Expr:
         may_have_bounds = nodes_in(x, tirx.Cast, tirx.Min, tirx.Max, tirx.Select)
-        return _FUNCTIONS[name](self.bind(hidden(x) if may_have_bounds else x), self.bind)
+        return self.bind(hidden(x) if may_have_bounds else x)
 
     def bind(self, value: Expr) -> Expr:
         self._bindings.append((tirx.Var("t", value.ty), value))
         return self._bindings[-1][0]
+
+
+def _erf_plus_one(total: tirx.Add) -> tuple[Expr, float] | None:
+    """Return x and c, if the sum is c * erf(x) + c."""
+    constant, term = (total.a, total.b) if isinstance(total.a, tirx.FloatImm) else (total.b, total.a)
+    if not isinstance(constant, tirx.FloatImm) or str(constant.ty.dtype) != "float32":
+        return None
+    scale = 1.0
+    if isinstance(term, tirx.Mul) and isinstance(term.b, tirx.FloatImm):
+        term, scale = term.a, term.b.value
+    is_erf = isinstance(term, tvm.ir.Call) and str(term.op.name).endswith(".erf")
+    return (term.args[0], scale) if is_erf and scale == constant.value else None
 
 
 def _can_be_named(expr: Expr) -> bool:
@@ -130,16 +158,24 @@ def _tanh(x: Expr, bind: Bind) -> Expr:
 
 
 def _erf(x: Expr, bind: Bind) -> Expr:
+    return _odd(x, _SMALL_ERF, _size_of_erf(x, bind), bind)
+
+
+def _size_of_erf(x: Expr, bind: Bind) -> Expr:
     step = bind(float32(1) / (_at_most(10, tirx.abs(x)) * float32(0.3275911) + float32(1)))
     bell = _exp2(_at_least(-60, x * x * float32(-_LOG2_E)), bind)
-    return _odd(x, _SMALL_ERF, float32(1) - step * _polynomial(step, _ERF_SERIES) * bell, bind)
+    return float32(1) - step * _polynomial(step, _ERF_SERIES) * bell
 
 
 def _odd(x: Expr, series: Sequence[float], magnitude: Expr, bind: Bind) -> Expr:
     """An odd function: its series near zero, where `magnitude` loses its digits, and that elsewhere."""
-    magnitude = bind(magnitude)
-    far = tirx.Select(x < float32(0), magnitude * float32(-1), magnitude)
+    far = _signed(x, magnitude, bind)
     return tirx.Select(tirx.abs(x) < float32(0.3), x * _polynomial(bind(x * x), series), far)
+
+
+def _signed(x: Expr, magnitude: Expr, bind: Bind) -> Expr:
+    magnitude = bind(magnitude)
+    return tirx.Select(x < float32(0), magnitude * float32(-1), magnitude)
 
 
 def _sine(x: Expr, bind: Bind, *, ahead: float = 0) -> Expr:
