@@ -12,6 +12,8 @@ from tvmflow.domain.task import Decisions
 Knobs = dict[str, tuple[int | str, ...]]
 
 LEAST_WORK_FOR_THREADS = 16_384
+FUNCTION_COST = 8
+"""Of a value that goes through exp or the like, in values that don't."""
 """Below this many elements, waking the threads takes longer than the work."""
 
 
@@ -37,4 +39,5 @@ class ScheduleTemplate(ABC):
         return {name: choices[0] for name, choices in self.knobs().items()}
 
     def is_worth_threads(self) -> bool:
-        return self.threads > 1 and sum(stage.work for stage in self.stages) >= LEAST_WORK_FOR_THREADS
+        work = sum(stage.work * (FUNCTION_COST if stage.has_function else 1) for stage in self.stages)
+        return self.threads > 1 and work >= LEAST_WORK_FOR_THREADS
