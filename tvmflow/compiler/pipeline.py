@@ -50,7 +50,7 @@ def lower_imported(
             # Give TopK of long rows a kernel of ours, and sampling, sorts and scans TVM's ready-made ones.
             module = dispatch_ops()(select_from_long_rows(module))
             # Legalise each operator into a node: an anchor, a formula for one element, or an opaque kernel.
-            nodes = parse(module)
+            nodes = parse(module, graph.layout)
         # Decide which tensors are stored, and which are computed inside the kernels that read them.
         fusion = fuse(nodes)
         # Join the kernels of attention, and those of a normalisation that is written out.

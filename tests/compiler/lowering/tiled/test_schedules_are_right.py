@@ -1,6 +1,7 @@
 """Seeded graphs, with any variant and any choice of each knob, against ONNX Runtime."""
 
 import math
+import random
 
 import onnx.parser
 import pytest
@@ -47,6 +48,22 @@ def test_pointwise_convolutions_as_matrix_products(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(3, 18))
 def test_grouped_convolutions(seed, tmp_path):
     check(graphs.grouped(seed), seed, tmp_path, graph=GraphPlan())
+
+
+@pytest.mark.parametrize("seed", seeds(1, 5))
+def test_a_dilated_convolution_runs_as_its_phases_side_by_side(seed, tmp_path):
+    pick, graph = random.Random(seed).randint, graphs.RandomGraph(seed)
+    gaps, inputs, outputs = [pick(2, 4), pick(2, 3)], pick(64, 70), pick(64, 70)
+    shape = (1 + seed % 2, inputs, *(pick(7 * gap, 8 * gap) for gap in gaps))
+    x, weights = graph.input(*shape), graph.weight(outputs, inputs, 3, 3, fan_in=9 * inputs)
+    x = graph.node("Conv", x, graph.weight(inputs, inputs, 1, 1, fan_in=inputs)) if seed % 3 else x
+    model = graph.model(graph.node("Relu", graph.node("Conv", x, weights, dilations=gaps, pads=2 * gaps)))
+    check(model, seed, tmp_path, graph=GraphPlan())
+    (task,) = (
+        task for task in workers.extract(saved(model, tmp_path), graph=GraphPlan()).tasks if "3x3" in task.key
+    )
+    assert "winograd4" in [variant.name for variant in task.variants]
+    assert task.flop == 18 * math.prod(shape) * outputs
 
 
 @pytest.mark.parametrize("seed", seeds(1, 6))

@@ -105,9 +105,8 @@ class Assembler:
         core = algorithm(kernel, anchor)
         storage = core.turned_into or core.storage
         function = kernel.finish(result, storage, (anchor, core))
-        return Written(
-            function, kernel.arguments, list(kernel.covered), storage, core.flop, core.filled_lanes
-        )
+        flop = round(core.flop * anchor.useful)
+        return Written(function, kernel.arguments, list(kernel.covered), storage, flop, core.filled_lanes)
 
     def _write_map(self, node: Node, storage: Storage) -> Written:
         kernel = Kernel(self._context)

@@ -61,6 +61,8 @@ class Anchor(Node):
     """An operator with a reduction, such as a convolution. Each is the core of one kernel."""
 
     attributes: dict[str, Any]
+    useful: float = 1
+    """The share of its operations that the model asks for. Only those count in its GFLOPS."""
 
     @property
     def precision(self) -> str:

@@ -14,10 +14,12 @@ from tvmflow.compiler.lowering.constants import array_of
 from tvmflow.compiler.lowering.legalise import legalise_ops
 from tvmflow.compiler.lowering.legalise.scalars import with_min_and_max
 from tvmflow.compiler.lowering.lineage import SourceOperator
+from tvmflow.compiler.lowering.tiled import phases
 from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, has_words, supports
 from tvmflow.compiler.lowering.tiled.fusion import MAX_FORMULA
 from tvmflow.compiler.lowering.tiled.nodes import WIDEN, Anchor, Constant, Graph, Map, Node, Opaque
 from tvmflow.compiler.lowering.tiled.small_weights import BITS
+from tvmflow.domain.plan import Layout
 
 Value = Node | tuple[Any, ...]
 
@@ -29,17 +31,18 @@ class UnsupportedGraph(Exception):
     """
 
 
-def parse(module: tvm.IRModule) -> Graph:
+def parse(module: tvm.IRModule, layout: Layout) -> Graph:
     main = module["main"]
     inputs = [Node(shape=shape, dtype=dtype) for shape, dtype in map(_signature, (p.ty for p in main.params))]
-    parser = _Parser()
+    parser = _Parser(layout)
     result = parser.function(module, inputs, None)
     outputs = result if isinstance(result, tuple) else (result,)
     return Graph(tuple(inputs), _needed(parser.nodes, outputs), outputs)
 
 
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self.nodes: list[Node] = []
         self._legalised: dict[tvm_ffi.StructuralKey, tvm.IRModule] = {}
 
@@ -80,9 +83,17 @@ class _Parser:
         if own == origin:
             raise UnsupportedGraph(f"The model uses {expr.op.name}, which has no kernel of its own.")
         if own.operator in ANCHORS and (anchor := _anchor(expr, tuple(map(value, expr.args)), own)):
-            return self._add(anchor)
+            in_phases = self._layout != "channels_first" and phases.gain(anchor)
+            return self._in_phases(anchor) if in_phases else self._add(anchor)
         lowered, operands = self._legalise(expr)
         return self.function(lowered, [value(operand) for operand in operands], own)
+
+    def _in_phases(self, anchor: Anchor) -> Value:
+        origin = SourceOperator(phases.OPERATOR, anchor.onnx_node)
+        result = self.function(phases.side_by_side(anchor), list(anchor.inputs), origin)
+        larger = next(node for node in reversed(self.nodes) if isinstance(node, Anchor))
+        larger.useful = 1 / phases.growth(anchor)
+        return result
 
     def _legalise(self, call: relax.Call) -> tuple[tvm.IRModule, list[relax.Expr]]:
         """Return TVM's definition of one call, as a module, and the tensors to pass to it."""
