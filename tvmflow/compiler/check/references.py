@@ -152,7 +152,11 @@ def borrowed(model: Any, domain: str, operator_name: str) -> Any:
 def _unsigned_weights(operator: str, operands: dict[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
     """Without VNNI, ONNX Runtime's products of unsigned and signed bytes saturate. Unsigned ones don't."""
     places = {"QGemm": (3, 5), "QLinearConv": (3, 5), "MatMulIntegerToFloat": (1, 5), "QAttention": (1, 7)}
-    if operator not in places or (operands[0].dtype, operands[places[operator][0]].dtype) != ("u1", "i1"):
+    if (
+        operator not in places
+        or operands[0].dtype != np.uint8
+        or operands[places[operator][0]].dtype != np.int8
+    ):
         return {}
     return {at: np.asarray(operands.get(at, np.int8(0)).view("uint8") ^ 0x80) for at in places[operator]}
 
