@@ -43,7 +43,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 def _is_plain(spec: Tensor) -> bool:
     """Whether numpy can share this tensor through DLPack."""
-    return hasattr(np, spec.dtype) and 0 not in spec.shape
+    return spec.dtype != "object" and hasattr(np, spec.dtype) and 0 not in spec.shape
 
 
 class SharedInput:

@@ -341,5 +341,5 @@ def thin(seed):
         )
 
     if seed % 4 == 3:
-        return graph.model(graph.activation(convolved(x, 48, 3, 3)))
+        return graph.model(graph.activation(convolved(x, 24, 3, 3)))
     return graph.model(graph.activation(convolved(convolved(x, 24, 1), graph.pick(1, 3, 5, 9), 3)))

@@ -130,6 +130,15 @@ def test_a_layer_in_its_other_layout(seed, tmp_path, monkeypatch):
     assert_agrees(model, tmp_path, AVX2, seed=seed or None, variant=variant)
 
 
+def test_groups_of_several_vectors_lie_along_the_channels(tmp_path):
+    graph = graphs.RandomGraph(0)
+    x, weights = graph.input(1, 12, 9, 15), graph.weight(48, 4, 3, 3, fan_in=36)
+    model = graph.model(graph.node("Conv", x, weights, group=3, pads=[1] * 4))
+    task = workers.extract(saved(model, tmp_path), AVX2, GraphPlan()).tasks[0]
+    assert task.filled_lanes == 1
+    assert_agrees(model, tmp_path, AVX2)
+
+
 @pytest.mark.parametrize("seed", seeds(4, 12))
 def test_winograd(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(anchors, "WORTH_A_TRIAL", math.inf)
