@@ -12,9 +12,9 @@ from tvmflow.domain.task import Decisions
 Knobs = dict[str, tuple[int | str, ...]]
 
 LEAST_WORK_FOR_THREADS = 16_384
+"""Below this many elements, waking the threads takes longer than the work."""
 FUNCTION_COST = 8
 """Of a value that goes through exp or the like, in values that don't."""
-"""Below this many elements, waking the threads takes longer than the work."""
 
 
 @dataclass

@@ -63,8 +63,8 @@ def _prefers_width(anchor: Anchor, context: Context) -> bool:
     is_grouped, outputs = _groups(anchor) > 1, _outputs_a_group(anchor)
     if is_grouped and outputs > 1 and outputs % unit.lanes and math.prod(weights[0].shape[2:]) == 1:
         return True  # Vectors of channels would straddle groups, and no window repays sorting that out.
-    # Turning the input would take as long as the little arithmetic on it.
     has_wide_groups = outputs % unit.lanes == 0 and outputs > unit.lanes
+    # Turning the input would take as long as the little arithmetic on it.
     is_light = (is_grouped and not has_wide_groups) or 2 * outputs <= unit.lanes
     return is_light and contiguous_axis(data, context) == len(data.shape) - 1
 

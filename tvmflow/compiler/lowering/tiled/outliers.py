@@ -11,6 +11,7 @@ import tvm
 from tvm import s_tir, tirx
 
 from tvmflow.compiler.expressions import Index, index, nodes_in
+from tvmflow.compiler.lowering.legalise.scalars import float32
 
 NAME, TAPS = "result", "taps"
 """Of the stage, and of the kernel's argument that holds the untransformed weights."""
@@ -79,7 +80,7 @@ class Mending:
                 return along_row(product)
 
             return _steps(
-                along_row(lambda j, lane: _store(sums, [j, lane], _float(0))),
+                along_row(lambda j, lane: _store(sums, [j, lane], float32(0))),
                 _loop(9, lambda tap: _loop(int(taps.shape[2]), lambda channel: products(tap, channel))),
                 along_row(lambda j, lane: _store(result, out(i, j, lane), _load(sums, [j, lane]))),
             )
@@ -93,14 +94,14 @@ class Mending:
             return tirx.IfThenElse(total >= bound, _steps(*steps), None)
 
         body = _steps(
-            _vector(lanes, lambda lane: _store(energy, [lane], _float(0))),
+            _vector(lanes, lambda lane: _store(energy, [lane], float32(0))),
             _loop(tile, lambda i: along_row(lambda j, lane: transform(i, j, lane))),
             *_across(energy, lanes),
             unless_below(
-                _float(MOST_ENERGY),
-                _store(quietest, [0], _float(1e30)),
+                float32(MOST_ENERGY),
+                _store(quietest, [0], float32(1e30)),
                 _loop(tile, lambda i: _loop(tile, lambda j: pixel_energy(i, j))),
-                unless_below(_load(quietest, [0]) * _float(MOST_ENERGY), _loop(tile, direct_row)),
+                unless_below(_load(quietest, [0]) * float32(MOST_ENERGY), _loop(tile, direct_row)),
             ),
         )
         reads = [
@@ -166,7 +167,3 @@ def _span(start: Index, extent: int) -> tvm.ir.Range:
 
 def _region(buffer: tirx.Var, *spans: tuple[Index, int]) -> tvm.ir.TensorRegion:
     return tirx.BufferRegion(buffer, [_span(*span) for span in spans])
-
-
-def _float(value: float) -> tirx.Expr:
-    return tirx.const(value, "float32")
