@@ -6,6 +6,7 @@ python -m benchmarks.differential [--graphs 5000] [--first SEED] [--only OPERATO
 import argparse
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, nargs="+", help="run just these")
     parser.add_argument("--only", nargs="+", help="draw only these operators")
+    parser.add_argument("--target", default="native", help="one that this machine runs, such as cuda")
+    parser.add_argument("--whole", action="store_true", help="don't shrink the graphs that fail")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--keep", type=Path, help="gets each fault's smallest model, and its samples")
     options = parser.parse_args()
@@ -34,14 +37,15 @@ def main():
         LocalExecutor(options.workers, handler="tests.differential.trial:handle") as executor,
         LocalExecutor(1, handler="tests.differential.trial:handle") as shrinker,
     ):
-        futures = {seed: executor.submit(Trial(seed=seed, operators=operators)) for seed in seeds}
+        trials = {seed: Trial(seed=seed, operators=operators, target=options.target) for seed in seeds}
+        futures = {seed: executor.submit(trial) for seed, trial in trials.items()}
         for seed, future in futures.items():
             verdict = as_verdict(future.result())
             counts[verdict.kind] += 1
             if verdict.kind != "right":
                 print(f"Seed {seed}: {verdict.kind}: {' '.join(verdict.details.split())[:300]}", flush=True)
-            if verdict.kind in FAULTS:
-                show_smallest(shrinker, seed, random_case(seed, operators), verdict, options.keep)
+            if verdict.kind in FAULTS and not options.whole:
+                show_smallest(shrinker, trials[seed], random_case(seed, operators), verdict, options.keep)
             if counts.total() % 250 == 0 or counts.total() == len(seeds):
                 shares = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
                 print(f"{counts.total():,} graphs: {shares}", flush=True)
@@ -54,9 +58,10 @@ def as_verdict(result):
     )
 
 
-def show_smallest(executor, seed, case, verdict, folder):
+def show_smallest(executor, trial, case, verdict, folder):
+    seed = trial.seed
     case = shrunk(
-        case, lambda smaller: as_verdict(executor.run(Trial(seed=seed, case=smaller))).kind == verdict.kind
+        case, lambda smaller: as_verdict(executor.run(replace(trial, case=smaller))).kind == verdict.kind
     )
     text = onnx.printer.to_text(case.model.graph)
     print("\n".join(f"    {line[:200]}" for line in text.splitlines()), flush=True)

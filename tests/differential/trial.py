@@ -38,6 +38,7 @@ class Verdict(NamedTuple):
 class Trial(Job[Verdict]):
     seed: int
     operators: tuple[str, ...] | None = None
+    target: str = "native"
     case: Case | None = None
     """In place of the seed's own. The seed still chooses the lowering."""
 
@@ -50,20 +51,21 @@ def processes():
 
 def handle(job):
     case = job.case or random_case(job.seed, job.operators)
-    return verdict_on(case.model, case.samples, PLANS[job.seed % len(PLANS)], job.seed // len(PLANS))
+    return verdict_on(
+        case.model, case.samples, PLANS[job.seed % len(PLANS)], job.seed // len(PLANS), job.target
+    )
 
 
-def verdict_on(model, samples, graph=None, variant=0):
-    environment = environment_of(threads=1 + variant % 3 // 2)
+def verdict_on(model, samples, graph=None, variant=0, target="native"):
+    environment = environment_of(target, 1 + variant % 3 // 2, "local")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         onnx.save(model, folder / "case.onnx")
         np.savez(folder / "data.npz", **samples)
         data = {"data": str(folder / "data.npz"), "store_data": True} if samples else {}
         try:
-            files = models.load(Settings(model=str(folder / "case.onnx"), strict=True, **data)).save(
-                folder / "model"
-            )
+            settings = Settings(model=str(folder / "case.onnx"), strict=True, **data)
+            files = models.load(settings, lambda: environment.on_gpu).save(folder / "model")
             compiled = first_compiled(files, folder / "compiled", graph, variant, environment)
         except InputError as error:
             return Verdict("refused", str(error))

@@ -44,8 +44,8 @@ head (float[1,32,4,4] x) => (float[1,2,4,16] q, float[1,2,4,16] k, float[1,2,8,1
 
 
 @functools.cache
-def environment_of(target="native", threads=2):
-    measure = "local" if target == "native" else "none"
+def environment_of(target="native", threads=2, measure=None):
+    measure = measure or ("local" if target == "native" else "none")
     return handle(DescribeTarget(target=target, threads=threads, measure=measure))
 
 

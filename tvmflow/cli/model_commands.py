@@ -11,6 +11,7 @@ from tvmflow.cli.shared_options import Json, as_for_tune
 from tvmflow.cli.tables import print_table
 from tvmflow.cli.watching import watch
 from tvmflow.config.options import BY_NAME, parse_options
+from tvmflow.errors import InputError
 
 if TYPE_CHECKING:
     from tvmflow.registry.listing import ListedVersion
@@ -81,15 +82,21 @@ def verify(
         str | None, typer.Option(metavar="WHERE", help="local, or rpc://HOST:PORT/KEY for a remote device.")
     ] = None,
     data: Annotated[str | None, as_for_tune("data", DATA_HELP)] = None,
+    checked: Annotated[
+        Path | None,
+        typer.Option("--result", metavar="FILE", help="Run nothing, and record this result of `make check`."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check and time a model on this machine or a remote device, and mark its version with the result."""
     from tvmflow.domain.model import SEEDED_NOTICE
     from tvmflow.domain.outcome import REFERENCE_NAMES, inputs_tried
     from tvmflow.report import text
-    from tvmflow.workflows.verify import verify
+    from tvmflow.workflows.verify import record_result, verify
 
-    result = verify(address, measure, data)
+    if checked and (measure or data):
+        raise InputError("--result records a check that is done, so it takes neither --measure nor --data.")
+    result = record_result(address, checked) if checked else verify(address, measure, data)
     verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
     kinds = (*result.also, result.reference)
     lines = [f"{result.model_uri} {verb} with {' and '.join(REFERENCE_NAMES[kind] for kind in kinds)}."]
@@ -98,7 +105,7 @@ def verify(
     if result.latency_ms:
         lines.append(f"A call takes {text.milliseconds(result.latency_ms)} on {result.device}.")
     if result.reference_latency_ms:
-        lines.append(f"ONNX Runtime takes {text.milliseconds(result.reference_latency_ms)}.")
+        lines.append(f"{result.peer} takes {text.milliseconds(result.reference_latency_ms)}.")
     lines += [*result.notices, *([SEEDED_NOTICE] if result.weights == "seeded" else [])]
     typer.echo("\n".join(lines), err=as_json)
     if as_json:
@@ -129,11 +136,24 @@ def rebuild(
 def export(
     address: Address,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an empty folder.")],
+    standalone: Annotated[
+        bool,
+        typer.Option("--standalone", help="Add TVM's runtime, C code and a check, so it needs no Python."),
+    ] = False,
+    runtime: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="WHEEL", help="A wheel of TVM for another platform, or a folder of them. Repeatable."
+        ),
+    ] = None,
+    data: Annotated[
+        str | None, as_for_tune("data", "Sample inputs for the check, to store in the folder.")
+    ] = None,
 ) -> None:
     """Write the library, its loader, and an example that runs it with TVM's runtime alone."""
     from tvmflow.workflows.export import EXAMPLE_FILE, export
 
-    stored, manifest = export(address, folder)
+    stored, manifest = export(address, folder, standalone=standalone, runtime=runtime or (), data=data)
     typer.echo(
         f"Exported {stored.uri}, built for {manifest.target_name} ({manifest.architecture}), to {folder}."
     )
@@ -141,4 +161,7 @@ def export(
         typer.echo(f"Its state is: {stored.version.state}.")
     if stored.version and stored.version.weights == "seeded":
         typer.echo("Its weights are seeded, not trained.")
-    typer.echo(f"Run it: python {shlex.quote(str(folder / EXAMPLE_FILE))}")
+    if standalone:
+        typer.echo(f"Check it on its machine: make -C {shlex.quote(str(folder))} check")
+    else:
+        typer.echo(f"Run it: python {shlex.quote(str(folder / EXAMPLE_FILE))}")

@@ -31,6 +31,7 @@ HANDLERS = {
     "ProfileModel": "measure.profile:profile_model",
     "FindBatch": "check.batch:find_batch",
     "WriteExpected": "check.expected:write_expected",
+    "WriteCases": "check.cases:write_cases",
     "ObserveRanges": "accuracy.ranges:observe_ranges",
     "SimulateError": "accuracy.error:simulate_error",
     "MeasureError": "accuracy.error:measure_error",

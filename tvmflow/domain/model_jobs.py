@@ -20,7 +20,7 @@ class Compiled:
         return Manifest.joining(self.library, self.needs(environment))
 
     def needs(self, environment: Environment) -> Needs:
-        needs = Needs.of(dict(environment))
+        needs = Needs.of(dict(environment)).with_cuda_code(self.library.cuda_compiler)
         return needs.with_tiles() if self.library.uses_tiles else needs
 
 
@@ -114,6 +114,18 @@ class WriteExpected(Job[str]):
     compiled: Compiled
     model: ModelFiles | Given
     environment: Environment
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteCases(Job[None]):
+    """Put inputs for each entry, and the reference's outputs, in the file that a standalone export checks."""
+
+    lane = Lane.MODEL
+    timeout: float = 3600
+    compiled: Compiled
+    model: ModelFiles | Given
+    environment: Environment
+    file: Path
 
 
 @dataclass(frozen=True, kw_only=True)

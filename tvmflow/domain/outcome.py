@@ -42,6 +42,8 @@ class Library(Program):
     """Of the module that a Python source returned, weights included: its text alone doesn't fix them."""
     uses_tiles: bool = False
     """Some kernel runs on Intel's matrix unit."""
+    cuda_compiler: tuple[int, ...] | None = None
+    """The release of CUDA that compiled its kernels, if tvmflow had them compiled."""
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +91,8 @@ class Verification(Frozen):
     """The outputs that differed on the samples, but only where the reference isn't stable."""
     also: tuple[ReferenceKind, ...] = ()
     """The user's own references that it agrees with too."""
+    standalone: bool = False
+    """`make check` did it, in an exported folder."""
 
     @classmethod
     def of_crash(cls, reference: ReferenceKind, library: Library, problem: str) -> Self:
@@ -154,6 +158,10 @@ class Verification(Frozen):
                 "Only the schedule was checked: the model was compared with itself, unscheduled. To check "
                 "what it computes, pass a numpy function with --reference FILE.py:FUNCTION."
             )
+        if self.standalone:
+            caveats.append(
+                "It was checked by `make check` in a standalone export, which tries no awkward inputs."
+            )
         if self.needs_data:
             caveats.append("Generated samples can't drive this model, so `verify` and `rebuild` need --data.")
         return caveats
@@ -178,6 +186,8 @@ class Timing(Frozen):
 
     seconds: Seconds
     reference_seconds: Seconds | None = None
+    provider: str | None = None
+    """For a model on a GPU: the execution provider that ONNX Runtime was timed with."""
     speedup: float | None = None
     """The median of the rounds' ratios."""
     speedup_quartiles: tuple[float, float] | None = None
@@ -192,6 +202,11 @@ class Timing(Frozen):
     """With those: the time of all calls of each task, in this build and in the other. It isn't stored."""
     busy_cores: float | None = None
     """How much of the model's cores other programs took meanwhile. None on a remote device."""
+
+    @property
+    def peer(self) -> str:
+        where = {None: "", "CPUExecutionProvider": " on the CPU", "CUDAExecutionProvider": " on the GPU"}
+        return "ONNX Runtime" + where.get(self.provider, f" with {self.provider}")
 
     @property
     def paired(self) -> Speedup | None:

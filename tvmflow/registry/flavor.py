@@ -126,12 +126,13 @@ def needs(provenance: Provenance) -> dict[str, Any]:
 
 
 def runtime_requirements(manifest: Manifest) -> list[str]:
+    cuda = cuda_toolkit.REQUIREMENTS if manifest.cuda_compiler else cuda_toolkit.COMPILER_REQUIREMENTS
     return [
         f"apache-tvm=={manifest.tvm_version}",
         f"apache-tvm-ffi=={manifest.ffi_version}",
         *(f"{name}=={metadata.version(name)}" for name in ("numpy", "ml_dtypes")),
         *([f"onnxruntime=={importlib.import_module('onnxruntime').__version__}"] if manifest.parts else ()),
-        *(cuda_toolkit.REQUIREMENTS if manifest.kind == "cuda" else ()),
+        *(cuda if manifest.kind == "cuda" else ()),
     ]
 
 

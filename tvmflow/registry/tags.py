@@ -28,7 +28,7 @@ TARGET = "tvmflow.target_name"
 NEEDS = "tvmflow.needs"
 """A `Needs`, as JSON. The first release wrote version 1 of it, without the key `needs_version`."""
 STATE = "tvmflow.state"
-CHECKED_ON = "tvmflow.checked_on"
+CHECKED_ON, CHECKED_BY = "tvmflow.checked_on", "tvmflow.checked_by"
 NEEDS_REBUILD = "tvmflow.needs_rebuild"
 """The fault that only today's check finds in a version of the first release."""
 LATENCY = "tvmflow.latency_ms"
@@ -76,6 +76,7 @@ def evidence_tags(provenance: Provenance) -> dict[str, str]:
     if provenance.verification is None:
         return {STATE: UNVERIFIED}
     tags: dict[str, str] = {"tvmflow.reference": provenance.verification.reference}
+    tags[CHECKED_BY] = "make check" if provenance.verification.standalone else "tvmflow"
     if provenance.verification.tried:
         tags[CHECKED_ON] = ", ".join(provenance.verification.tried)
     if provenance.environment.device:
@@ -129,5 +130,5 @@ def _evidence(provenance: Provenance) -> str:
         device = markdown(provenance.environment.device or "its device")
         sentences.append(f"A call takes {milliseconds(1e3 * timing.seconds)} on {device}.")
         if timing.reference_seconds:
-            sentences.append(f"ONNX Runtime takes {milliseconds(1e3 * timing.reference_seconds)}.")
+            sentences.append(f"{timing.peer} takes {milliseconds(1e3 * timing.reference_seconds)}.")
     return " ".join([*sentences, *map(markdown, provenance.verification.caveats)])

@@ -85,7 +85,7 @@ def _latency(history: History, field: str, title: str, x_title: str) -> Chart | 
     end = state.trials if field == "trials" else state.seconds
     if timing := state.timing:
         if timing.reference_seconds:
-            name = f"{verdict.reference_name(state)}, {text.milliseconds(1e3 * timing.reference_seconds)}"
+            name = f"{verdict.peer_name(state)}, {text.milliseconds(1e3 * timing.reference_seconds)}"
             line = {"dash": "dash", "color": charts.GREY}
             levels = [1e3 * timing.reference_seconds] * 2
             traces.append({"name": name, "x": [0, end], "y": levels, "mode": "lines", "line": line})

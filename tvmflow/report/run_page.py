@@ -41,6 +41,7 @@ def run_page(history: History) -> str:
         work_done=verdict.work_done(state),
         load_line=verdict.load_line(state),
         reference=verdict.reference_name(state),
+        peer=verdict.peer_name(state),
         gflops=tables.model_gflops(state),
         advice=advise(history, rows),
         charts=run_charts(history, rows),

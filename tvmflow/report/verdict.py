@@ -21,6 +21,11 @@ def reference_name(state: RunState) -> str:
     return REFERENCE_NAMES[state.verification.reference] if state.verification else "the reference"
 
 
+def peer_name(state: RunState) -> str:
+    """Name what the model was timed against."""
+    return state.timing.peer if state.timing and state.timing.provider else reference_name(state)
+
+
 def headline(state: RunState) -> str:
     summary = summarise(state)
     if summary.latency_ms is not None:
@@ -28,7 +33,7 @@ def headline(state: RunState) -> str:
         if state.timing and state.timing.by_entry:
             speed += f" on average over its {len(state.timing.by_entry)} entries"
         if summary.speedup and summary.reference_latency_ms:
-            reference = f"{reference_name(state)} ({text.milliseconds(summary.reference_latency_ms)})"
+            reference = f"{peer_name(state)} ({text.milliseconds(summary.reference_latency_ms)})"
             speed += f", {summary.speedup:.2f}x the speed of {reference}"
     elif estimate := state.estimated_seconds:
         speed = f"Kernels add up to {text.milliseconds(1e3 * estimate)}; the whole model isn't timed"

@@ -78,13 +78,18 @@ def differing(
 
 def scaled_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
     """Return each difference as a share of the scale that `compare` gives its value. Integers have none."""
-    is_float = expected.dtype.name in TOLERANCES and expected.size > 0
-    actual, expected = (np.atleast_1d(array).astype(np.float64) for array in (actual, expected))
     finite = np.isfinite(actual) & np.isfinite(expected)
-    actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
-    magnitude = np.abs(expected)
-    scale = np.maximum(magnitude, _local_scale(magnitude)) if is_float else 1
-    return np.asarray(np.abs(actual - expected) / scale)
+    actual, expected = (
+        np.atleast_1d(np.where(finite, each, each.dtype.type(0))) for each in (actual, expected)
+    )
+    return np.asarray(np.abs(actual.astype(np.float64) - expected.astype(np.float64)) / scales_of(expected))
+
+
+def scales_of(expected: NDArray[Any]) -> NDArray[np.float64]:
+    if expected.dtype.name not in TOLERANCES or not expected.size:
+        return np.ones(expected.shape)
+    magnitude = np.abs(np.nan_to_num(np.atleast_1d(expected).astype(np.float64), posinf=0, neginf=0))
+    return np.asarray(np.maximum(magnitude, _local_scale(magnitude)))
 
 
 def error_sizes(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
@@ -94,9 +99,12 @@ def error_sizes(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
 
 
 def is_within_noise(actual: NDArray[Any], expected: NDArray[Any], noise: NDArray[Any]) -> bool:
+    return bool(np.all(error_sizes(actual, expected) <= noise_limits(noise, actual.size)))
+
+
+def noise_limits(noise: NDArray[Any], values: int) -> NDArray[Any]:
     """`noise` is the `error_sizes` of another rounding. The typical error of many values varies little."""
-    margins = np.array([3, 1.5 + 3 / np.sqrt(actual.size)])
-    return bool(np.all(error_sizes(actual, expected) <= margins * noise))
+    return np.asarray(np.array([3, 1.5 + 3 / np.sqrt(values)]) * noise)
 
 
 def _local_scale(magnitude: NDArray[Any]) -> NDArray[Any]:

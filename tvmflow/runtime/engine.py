@@ -12,10 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .cuda_toolkit import compile_source
 from .errors import IncompatibleModelError
 
 CPU = 1
 POOLED_ALLOCATOR = 2
+COMPILE = "tvm_callback_cuda_compile"
 RUNTIME_LIBRARIES = ("libtvm_runtime", "libtvm_runtime_extra")
 """The second has the functions that a library calls by name, such as those that sort."""
 
@@ -42,11 +44,24 @@ def open_device(kind: str) -> Any | None:
     return None if kind == "llvm" else importlib.import_module("tvm").device(kind)
 
 
-def open_library(library: Path) -> Any:
+def open_library(library: Path, kind: str = "llvm") -> Any:
     try:
-        return _link(library) if library.suffix == ".tar" else _open(library)
+        with _compiling_exactly() if kind == "cuda" else contextlib.nullcontext():
+            return _link(library) if library.suffix == ".tar" else _open(library)
     except RuntimeError as error:
         raise IncompatibleModelError(f"The system can't load {library}: {error}") from error
+
+
+@contextlib.contextmanager
+def _compiling_exactly() -> Iterator[None]:
+    """While it loads a library that holds CUDA source, TVM calls this function, and its own has fast math."""
+    capability = importlib.import_module("tvm").cuda().compute_version
+    arch, tvms = "sm_" + capability.replace(".", ""), ffi().get_global_func(COMPILE)
+    ffi().register_global_func(COMPILE, lambda source: compile_source(str(source), arch), override=True)
+    try:
+        yield
+    finally:
+        ffi().register_global_func(COMPILE, tvms, override=True)
 
 
 def open_machine(module: Any, device: Any | None) -> Any:

@@ -51,7 +51,7 @@ class CompiledModel:
         self._exact = exact_reader(manifest.entries[0])
         self._route = Router(manifest, address)
         self._names = [tuple(spec.name for spec in entry.outputs) for entry in manifest.entries]
-        library = engine.open_library(folder / manifest.file)
+        library = engine.open_library(folder / manifest.file, manifest.kind)
         self._machine = machine = engine.open_machine(library, device)
         self._interpreter = Interpreter(
             manifest,

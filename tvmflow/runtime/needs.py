@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from . import host
-from .cuda_toolkit import use_pip_toolkit
+from .cuda_toolkit import Release, driver_release, release_text, use_pip_toolkit, why_no_device
 from .errors import NewerFormatError
 from .stored import known_fields
 
 NEEDS_VERSION = 2
 """A model states the lowest version that has all its needs, so no release runs one that it can't judge."""
+ANY_GPU = 9999
 TILES_DENIED = (
     "Linux denies the tile registers of the matrix unit, AMX. That takes Linux 5.16 or later, and a virtual "
     "machine or sandbox that allows it"
@@ -27,6 +28,14 @@ class Mismatch(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.needed}, and {self.found}"
+
+
+class Gpus(NamedTuple):
+    """A range of compute capabilities, such as 87 for 8.7, and the least CUDA that its driver must serve."""
+
+    lowest: int
+    highest: int
+    driver: Release
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +55,11 @@ class Needs:
     ffi_version: str
     tiles: bool = False
     """Since version 2: the system must grant the process the registers of Intel's matrix unit."""
+    cuda_compiler: Release | None = None
+    """Since version 2: the library holds machine code and PTX from this release of CUDA, not source."""
+
+    def with_cuda_code(self, compiler: Release | None) -> "Needs":
+        return replace(self, cuda_compiler=compiler, needs_version=2) if compiler else self
 
     def with_tiles(self) -> "Needs":
         return replace(self, tiles=True, needs_version=2)
@@ -65,6 +79,16 @@ class Needs:
         """The least that a CUDA device must have, such as 87 for sm_87. It is 0 for other targets."""
         stated = re.match(r"sm_(\d+)", json.loads(self.target).get("arch", ""))
         return int(stated[1]) if stated else 0
+
+    @property
+    def gpus(self) -> list[Gpus]:
+        """The CUDA devices that can run it. The first range that holds a device applies to it."""
+        least, compiler = self.compute_capability, self.cuda_compiler or ()
+        end_of_family = least // 10 * 10 + 9
+        highest = {"a": least, "f": end_of_family}.get(json.loads(self.target)["arch"][-1], ANY_GPU)
+        # Machine code runs within its major version, and on any driver of its major release. PTX runs on
+        # later GPUs too, but only a driver that is as new as the compiler can read it.
+        return [Gpus(least, min(highest, end_of_family), compiler[:1]), Gpus(least, highest, compiler)]
 
     def mismatch(self, machine: "Machine | None" = None) -> Mismatch | None:
         """Say what a machine lacks, if anything. By default that is this machine."""
@@ -87,10 +111,22 @@ class Needs:
         if self.kind == "llvm":
             return None
         if not machine.has_gpu(self.kind):
-            return Mismatch(f"{built} {self.target_name}", f"{machine.tvm} finds no {self.kind} device")
-        if (least := self.compute_capability) and least > (found := machine.compute_capability(self.kind)):
+            return Mismatch(f"{built} {self.target_name}", machine.no_gpu(self.kind))
+        return self._cuda_mismatch(machine) if self.compute_capability else None
+
+    def _cuda_mismatch(self, machine: "Machine") -> Mismatch | None:
+        found, driver = machine.compute_capability(self.kind), machine.driver_release()
+        fitting = next((each for each in self.gpus if each.lowest <= found <= each.highest), None)
+        if fitting is None:
+            arch = json.loads(self.target)["arch"]
             return Mismatch(
-                f"it needs a GPU of sm_{least}", f"{machine.name} has compute capability {found / 10:.1f}"
+                f"it needs a GPU of {arch}", f"{machine.name} has compute capability {found / 10:.1f}"
+            )
+        if driver and driver < fitting.driver:
+            return Mismatch(
+                f"it was compiled with CUDA {release_text(self.cuda_compiler or ())}",
+                f"{machine.name} has only CUDA {release_text(driver)} (to compile with that release, set "
+                "CUDA_PATH to its toolkit)",
             )
         return None
 
@@ -113,8 +149,15 @@ class Machine(ABC):
     @abstractmethod
     def has_gpu(self, kind: str) -> bool: ...
 
+    def no_gpu(self, kind: str) -> str:
+        return f"{self.tvm} finds no {kind} device"
+
     @abstractmethod
     def compute_capability(self, kind: str) -> int: ...
+
+    @abstractmethod
+    def driver_release(self) -> Release | None:
+        """Return a release of CUDA that the machine serves, and the latest one if that is known."""
 
 
 class ReachableMachine(Machine):
@@ -153,6 +196,12 @@ class ThisMachine(ReachableMachine):
         except (RuntimeError, ValueError):  # This TVM doesn't know the kind, or was built without it.
             return False
 
+    def no_gpu(self, kind: str) -> str:
+        return super().no_gpu(kind) + (f". {why_no_device()}" if kind == "cuda" else "")
+
+    def driver_release(self) -> Release | None:
+        return driver_release()
+
 
 class MachineThatRuns(Machine):
     """A machine of which nothing is known but that it meets some other model's needs."""
@@ -171,6 +220,9 @@ class MachineThatRuns(Machine):
 
     def compute_capability(self, kind: str) -> int:
         return self._needs.compute_capability
+
+    def driver_release(self) -> Release | None:
+        return self._needs.cuda_compiler
 
 
 def _release(version: str) -> str:

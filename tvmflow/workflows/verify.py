@@ -3,6 +3,7 @@
 import functools
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NoReturn
 
 from mlflow import MlflowClient
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -23,10 +24,11 @@ from tvmflow.registry import flavor, model_versions, tags
 from tvmflow.registry.download import Stored, fetched, locate
 from tvmflow.registry.evidence import checked, with_accuracy, with_evidence
 from tvmflow.registry.paired_timing import time_against
-from tvmflow.registry.promotion import PromotionPolicy, withdraw_aliases
+from tvmflow.registry.promotion import PairedTimer, PromotionPolicy, withdraw_aliases
+from tvmflow.registry.standalone.result import with_result
 from tvmflow.registry.stored_source import stored_model
 from tvmflow.runtime import IncompatibleModelError, guard, verdict
-from tvmflow.runtime.manifest import COMPILED, VERIFIED
+from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE, VERIFIED
 from tvmflow.tracking.queries import if_present
 from tvmflow.tracking.store import reaching_store
 
@@ -43,6 +45,8 @@ class Verified(Frozen):
     device: str | None
     latency_ms: float | None
     reference_latency_ms: float | None
+    peer: str | None = None
+    """What that is the latency of."""
     speedup: float | None
     outputs: tuple[OutputCheck, ...]
     notices: tuple[str, ...]
@@ -71,18 +75,35 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
             after, notes = with_accuracy(executor, after, compiled, model, has_data="data" in options)
             if after.is_over_budget:  # It computes what it should, so it keeps its state and its aliases.
                 return _outcome(stored, after, notes)
-            notes += _leave_verdict(stored, after, temporary)
-            if stored.version or stored.model_id:
-                with reaching_store() as client:
-                    _mark(client, stored, after)
-                    if stored.version and after.failed:
-                        notes += withdraw_aliases(client, stored.version)
-                    # Only a first pass may move the alias: checking an old version mustn't undo a promotion.
-                    if stored.version and after.verified and stored.version.state != VERIFIED:
-                        timer = functools.partial(time_against, executor, compiled, model, after.environment)
-                        marked = model_versions.find(client, stored.version.name, stored.version.number)
-                        notes.append(PromotionPolicy(marked, after, timer).settle(client).alias_note or "")
+            timer = functools.partial(time_against, executor, compiled, model, after.environment)
+            notes += _record(stored, after, timer, temporary)
     return _outcome(stored, after, notes)
+
+
+def record_result(address: str, result: Path) -> Verified:
+    """Mark a model with what `make check` found in its standalone export."""
+
+    def untimed(_other: model_versions.Version) -> NoReturn:
+        raise MachineError("it was checked on another machine")
+
+    stored = locate(address, any_build=True)
+    with fetched(stored, PROVENANCE_FILE) as folder, temporary_folder() as temporary:
+        after = with_result(flavor.read_provenance(folder), result)
+        return _outcome(stored, after, _record(stored, after, untimed, temporary))
+
+
+def _record(stored: Stored, after: Provenance, timer: PairedTimer, temporary: Path) -> list[str]:
+    notes = _leave_verdict(stored, after, temporary)
+    if stored.version or stored.model_id:
+        with reaching_store() as client:
+            _mark(client, stored, after)
+            if stored.version and after.failed:
+                notes += withdraw_aliases(client, stored.version)
+            # Only a first pass may move the alias: checking an old version mustn't undo a promotion.
+            if stored.version and after.verified and stored.version.state != VERIFIED:
+                marked = model_versions.find(client, stored.version.name, stored.version.number)
+                notes.append(PromotionPolicy(marked, after, timer).settle(client).alias_note or "")
+    return notes
 
 
 def _passes_its_own_check(
@@ -164,6 +185,7 @@ def _outcome(
         device=provenance.environment.device,
         latency_ms=milliseconds(timing.seconds if timing else None),
         reference_latency_ms=milliseconds(timing.reference_seconds if timing else None),
+        peer=timing.peer if timing and timing.reference_seconds else None,
         speedup=timing.speedup if timing else None,
         outputs=verification.outputs,
         notices=(*verification.problems, *verification.caveats, *notes),

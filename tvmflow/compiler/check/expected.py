@@ -10,20 +10,30 @@ from tvmflow.compiler.check.model_check import reference_of
 from tvmflow.compiler.check.precision import precisions_of
 from tvmflow.compiler.check.quantised import growing_noise
 from tvmflow.compiler.measure.samples import NUDGES, Arrays, nudged, samples_for
+from tvmflow.domain.environment import Environment
 from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.model_jobs import WriteExpected
+from tvmflow.domain.model_jobs import Given, WriteExpected
+from tvmflow.domain.outcome import Library, ReferenceKind
 from tvmflow.errors import InputError
 from tvmflow.runtime import self_check
 
 
 def write_expected(job: WriteExpected) -> str:
-    """Loading has no reference to ask, so all that may excuse a difference is found now."""
-    model, library = job.model, job.compiled.library
+    library = job.compiled.library
+    inputs = samples_for(library.inputs, job.model.samples)
+    _, outputs = expected_outputs(job.model, library, job.environment, inputs)
+    self_check.write(job.compiled.folder / self_check.FILE, list(inputs.values()), outputs)
+    return self_check.FILE
+
+
+def expected_outputs(
+    model: ModelFiles | Given, library: Library, environment: Environment, inputs: Arrays
+) -> tuple[ReferenceKind, list[self_check.Expected]]:
+    """A device has no reference to ask, so all that may excuse a difference is found now."""
     if isinstance(model, ModelFiles) and model.random_source:
         raise InputError("It draws random numbers, so its outputs differ from call to call.")
     names = [spec.name for spec in library.results]
-    inputs = samples_for(library.inputs, model.samples)
-    found = reference_of(model, job.environment, names, inputs)
+    found = reference_of(model, environment, names, inputs)
     if found.kind == "repaired":
         raise InputError("Neither ONNX Runtime nor ONNX's reference evaluator can run the original model.")
     precisions, unstable = precisions_of(model, library), _unstable(found, inputs)
@@ -33,12 +43,10 @@ def write_expected(job: WriteExpected) -> str:
             model.prepared, inputs, [n for n, y in enumerate(found.outputs) if y.size]
         ):
             noise = greater
-    outputs = [
+    return found.kind, [
         self_check.Expected(values, precisions.get(name), unstable.get(index), noise.get(index))
         for index, (name, values) in enumerate(zip(names, found.outputs, strict=True))
     ]
-    self_check.write(job.compiled.folder / self_check.FILE, list(inputs.values()), outputs)
-    return self_check.FILE
 
 
 def _unstable(found: references.Found, inputs: Arrays) -> dict[int, NDArray[np.bool_]]:

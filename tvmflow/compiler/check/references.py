@@ -72,7 +72,11 @@ def _in_steps(model: Any, threads: int, optimise: bool) -> Reference:
 
 
 def plain_onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True) -> Reference:
-    """With `optimise`, it is as its own users have it."""
+    return calling(plain_session(model, threads, optimise))
+
+
+def plain_session(model: Path | bytes, threads: int, optimise: bool, on_cuda: bool = False) -> Any:
+    """With `optimise`, it is as its own users have it. It runs on the CPU unless it can run on CUDA."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -83,7 +87,12 @@ def plain_onnx_runtime(model: Path | bytes, threads: int, optimise: bool = True)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Without VNNI, its quick products of bytes saturate.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    wanted = ["CUDAExecutionProvider"] * on_cuda + ["CPUExecutionProvider"]
+    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    return onnxruntime.InferenceSession(model, options, providers=providers)
+
+
+def calling(session: Any) -> Reference:
     names = [value.name for value in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 

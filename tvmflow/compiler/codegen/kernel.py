@@ -1,5 +1,6 @@
 """From one candidate to a library whose entry is `main`."""
 
+import functools
 import time
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import tvm_ffi
 from tvm import s_tir
 from tvm.target import Target
 
-from tvmflow.compiler.codegen import linker, objects, thread_pool
+from tvmflow.compiler.codegen import cuda, linker, objects, thread_pool
 from tvmflow.compiler.codegen.cpu import build_for_cpu
 from tvmflow.compiler.codegen.given import check_given
 from tvmflow.compiler.codegen.serial import without_threads
@@ -63,15 +64,14 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
         # A library's only function also answers to `main`.
         built = build_for_cpu(objects.renamed(module["main"], name), tvm_target(environment))
     else:
-        built = build_for_gpu(module, tvm_target(environment))
+        built = build_for_gpu(objects.renamed(module["main"], name), tvm_target(environment))
 
     links = environment.device is not None or linker.find_linker(environment) is not None
     with objects.workspace(Path(job.plan.scratch or job.scratch)) as folder:
         library = folder / f"kernel{linker.library_suffix(environment)}"
-        files: list[Path] = []
-        built.export_library(
-            library, fcompile=lambda _, found: files.extend(map(Path, found)), workspace_dir=folder
-        )
+        compiles = job.candidate and environment.device and cuda.compiler_for(environment)
+        pack = functools.partial(cuda.pack_compiled, built, folder, environment, job.scratch)
+        files = objects.written(built, folder, pack if compiles else None)
         if links:
             thread_pool.link(files, library, folder, environment)
         if job.candidate is not None and not environment.on_gpu:

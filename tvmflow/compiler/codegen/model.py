@@ -1,5 +1,6 @@
 """From a model and its records to one exported library."""
 
+import functools
 import hashlib
 import tarfile
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import tvm
 from tvm import relax, te, tirx
 
-from tvmflow.compiler.codegen import linker, objects, thread_pool, weights
+from tvmflow.compiler.codegen import cuda, linker, objects, thread_pool, weights
 from tvmflow.compiler.codegen.cpu import build_for_cpu, uses_tiles
 from tvmflow.compiler.codegen.vectoriser import wraps_around
 from tvmflow.compiler.frontend.importer import Imported, ImportedEntry
@@ -25,6 +26,7 @@ from tvmflow.compiler.schedules.fallback import fallback_schedule
 from tvmflow.compiler.target.describe import host_target, tvm_target
 from tvmflow.compiler.target.gpu_limits import build_for_gpu, uses_tensor_cores
 from tvmflow.compiler.workload import as_module, decode, encode, replay
+from tvmflow.config.machine import usable_cores
 from tvmflow.cuts.steps import Part
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.job_stage import in_stage
@@ -69,6 +71,7 @@ def compile_model(job: Compile) -> Library:
         tasks=code.tasks | dict.fromkeys(program.parts, PARTS),
         module_hash=program.module_hash,
         uses_tiles=program.uses_tiles,
+        cuda_compiler=cuda.compiler_for(environment),
         **writer.fields(),
     )
 
@@ -226,9 +229,12 @@ def _executable(module: tvm.IRModule, code: Code, environment: Environment) -> t
         (build_for_gpu, uses_tensor_cores) if environment.on_gpu else (build_for_cpu, wraps_around)
     )
     # Some kernels are built with another setting, and each kernel must be built as it was timed.
-    groups: dict[bool, dict[str, tirx.PrimFunc]] = {}
-    for name, func in code.scheduled.items():
-        groups.setdefault(is_special(func), {})[name] = func.with_attr("global_symbol", name)
+    groups: dict[object, dict[str, tirx.PrimFunc]] = {}
+    for number, (name, func) in enumerate(code.scheduled.items()):
+        # A GPU kernel that was timed has its code already. The others are shared among the cores.
+        share = name if name in code.with_record and environment.device else number % usable_cores()
+        key = (is_special(func), share if environment.on_gpu else None)
+        groups.setdefault(key, {})[name] = func.with_attr("global_symbol", name)
     for group in groups.values():
         executable.import_module(build(tvm.IRModule(group), target))
     return executable
@@ -244,10 +250,11 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
 @in_stage("export")
 def export_library(executable: tvm.runtime.Module, kept: Sequence[Path], library: Path, job: Compile) -> None:
     with objects.workspace(job.scratch or library.parent) as folder, replacing(library) as partial:
-        files = list(kept)
-        executable.export_library(
-            library, fcompile=lambda _, found: files.extend(map(Path, found)), workspace_dir=folder
-        )
+        pack = functools.partial(cuda.pack_compiled, executable, folder, job.environment, job.scratch)
+        files = [
+            *kept,
+            *objects.written(executable, folder, pack if cuda.compiler_for(job.environment) else None),
+        ]
         if library.suffix == ".tar":
             with tarfile.open(partial, "w") as archive:
                 for file in files:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tvm
@@ -32,6 +32,20 @@ def keep_object(scratch: Path, name: str, source: Path) -> None:
 
 def renamed(func: tvm.tirx.PrimFunc, name: str) -> tvm.IRModule:
     return tvm.IRModule({name: func.with_attr("global_symbol", name)})
+
+
+def written(
+    module: tvm.runtime.Module, folder: Path, pack_imports: Callable[[], Path] | None = None
+) -> list[Path]:
+    """Write the object files of a library. `pack_imports` gives the one with its imported modules."""
+    files: list[Path] = []
+    module.export_library(
+        folder / "unlinked.so",
+        fcompile=lambda _, found: files.extend(map(Path, found)),
+        fpack_imports=pack_imports and (lambda *_: pack_imports()),
+        workspace_dir=folder,
+    )
+    return files
 
 
 @contextlib.contextmanager

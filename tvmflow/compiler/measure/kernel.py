@@ -1,8 +1,10 @@
 """Checking one candidate, and timing it against its task's best schedule."""
 
 import contextlib
+import functools
 import itertools
 import statistics
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -64,18 +66,28 @@ class _KernelData:
         return as_numbers(self.workload, [tensors[number].numpy() for number in self.written])
 
     def timer(self, entry: Entry) -> Callable[[], float]:
-        """Return a function that times one short burst of calls, and gives their median."""
+        """Return a function that times one short burst of calls, and gives the seconds of one."""
         arguments = itertools.cycle(self.argument_sets)
-        waits = self.device != tvm.cpu()
-
-        def run() -> None:
-            entry(*next(arguments))
-            if waits:
-                self.device.sync()
-
-        call = clocked(run)
+        if self.device != tvm.cpu():
+            return queued(lambda: entry(*next(arguments)), self.device.sync)
+        call = clocked(lambda: entry(*next(arguments)))
         calls = calls_for(BURST_SECONDS, call())
         return lambda: statistics.median(call() for _ in range(calls))
+
+
+def queued(launch: Callable[[], object], wait: Callable[[], object]) -> Callable[[], float]:
+    """A model launches its kernels without waiting for them, and a wait takes longer than most of them."""
+
+    def burst(calls: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            launch()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    burst(1)  # The first launch loads the code.
+    return functools.partial(burst, calls_for(BURST_SECONDS, burst(2)))
 
 
 _cache: OrderedDict[str, _KernelData] = OrderedDict()

@@ -4,6 +4,7 @@ import functools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from tvmflow.compiler.check import references
 from tvmflow.compiler.measure.libraries import open_model
@@ -42,25 +43,30 @@ def time_model(job: TimeModel) -> Timing:
     inputs = samples_by_entry(job.compiled.library, job.model.samples)
     timers = {MODEL: EachEntry.calling(model, inputs)}
     rival = open_model(job.rival, job.environment) if job.rival else None
+    provider = None
     if rival:
         timers[REFERENCE] = EachEntry.calling(rival, inputs)
-    elif isinstance(job.model, ModelFiles) and (peer := _peer(job.model, model.threads, inputs[0])):
+    elif isinstance(job.model, ModelFiles) and (session := _peer(job, job.model, model.threads, inputs[0])):
+        # Both take the host's arrays and return them, so both times include the copies to and from a GPU.
+        peer = references.calling(session)
         timers[REFERENCE] = EachEntry.calling(lambda each: peer(each.values()), inputs)
+        provider = session.get_providers()[0] if job.environment.on_gpu else None
     load = Load(job.environment.threads)
     timing = timing_of(job, timers, inputs, share_threads=rival is not None)
-    timing = timing.changed(busy_cores=load.busy_cores())
+    timing = timing.changed(busy_cores=load.busy_cores(), provider=provider)
     if rival and job.by_task:
         return with_tasks(timing, job, watched(model, inputs), watched(rival, inputs))
     return timing
 
 
-def _peer(model: ModelFiles, threads: int, inputs: Arrays) -> references.Reference | None:
+def _peer(job: TimeModel, model: ModelFiles, threads: int, inputs: Arrays) -> Any:
     """A user whose model breaks ONNX Runtime's optimiser turns that off. If that fails too, ours is alone."""
     for optimise in () if model.function else (True, False):
         with suppress(Exception):
-            peer = references.plain_onnx_runtime(model.original, threads, optimise)
-            peer(inputs.values())
-            return peer
+            on_cuda = job.environment.kind == "cuda"
+            session = references.plain_session(model.original, threads, optimise, on_cuda)
+            references.calling(session)(inputs.values())
+            return session
     return None
 
 

@@ -13,7 +13,7 @@ import tvm
 import tvm_ffi
 from tvm import te
 
-from tvmflow.compiler.codegen import linker
+from tvmflow.compiler.codegen import cuda, linker
 from tvmflow.compiler.codegen.kernel import build_kernel
 from tvmflow.compiler.target.describe import local_device
 from tvmflow.compiler.workload import encode
@@ -21,6 +21,7 @@ from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import Build, Finding, Probe
 from tvmflow.domain.plan import Plan
+from tvmflow.runtime import cuda_toolkit
 
 SIZE = 8192
 """Enough for the default schedule to use all threads."""
@@ -38,6 +39,8 @@ Load = Callable[[Path], tuple[tvm_ffi.Function, tvm.runtime.Device]]
 
 def probe(job: Probe, load: Load | None = None) -> tuple[Finding, ...]:
     findings = [_versions(), _linker(job.environment)]
+    if job.environment.kind == "cuda":
+        findings.append(_cuda(job.environment, runs_here=load is None))
     if all(finding.status != "failed" for finding in findings):
         findings += _trial(job, load or functools.partial(_load_here, job.environment))
     return tuple(findings)
@@ -65,6 +68,19 @@ def _linker(environment: Environment) -> Finding:
             "linker", "warning", f"{linker.missing_linker(environment)} Until then, models are archives."
         )
     return Finding("linker", "failed", linker.missing_linker(environment))
+
+
+def _cuda(environment: Environment, runs_here: bool) -> Finding:
+    needs = cuda.needs_of(environment)
+    if needs.cuda_compiler is None and environment.device is None:
+        until = "Until then, a model holds source, which its device must compile."
+        return Finding("cuda", "warning", f"{cuda_toolkit.NO_COMPILER} {until}")
+    if needs.cuda_compiler is None:
+        return Finding("cuda", "failed", cuda_toolkit.NO_COMPILER)
+    if environment.device and runs_here and (mismatch := needs.mismatch()):
+        return Finding("cuda", "failed", f"A kernel for this target can't run here: {mismatch}.")
+    release = cuda_toolkit.release_text(needs.cuda_compiler)
+    return Finding("cuda", "ok", f"{cuda_toolkit.find_compiler()}, of CUDA {release}")
 
 
 def _trial(job: Probe, load: Load) -> Iterator[Finding]:

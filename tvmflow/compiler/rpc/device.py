@@ -43,11 +43,13 @@ class Device:
     def timer(
         self, module: tvm.runtime.Module, argument_sets: Sequence[Sequence[object]]
     ) -> Callable[[], float]:
-        """Return a function that gives the median of one short burst of calls, by the device's clock."""
+        """Return a function that gives a call's seconds in one short burst, by the device's clock."""
         arguments = (module, len(argument_sets[0]), *itertools.chain(*argument_sets))
 
         def burst(calls: int) -> Callable[[], float]:
-            evaluate = self.agent.time_evaluator("call_next", self.processor, number=1, repeat=calls)
+            # A GPU is waited for once in a burst, as in a model.
+            number, repeat = (calls, 1) if self.environment.on_gpu else (1, calls)
+            evaluate = self.agent.time_evaluator("call_next", self.processor, number=number, repeat=repeat)
             return lambda: max(statistics.median(evaluate(*arguments).results), LEAST_SECONDS)
 
         return burst(calls_for(BURST_SECONDS, burst(1)()))

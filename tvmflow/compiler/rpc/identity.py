@@ -5,12 +5,13 @@ import re
 import tvm
 from tvm.target import Target
 
+from tvmflow.compiler.codegen import cuda
 from tvmflow.compiler.rpc.device import Device
 from tvmflow.compiler.target import cpu, gpu_state
 from tvmflow.compiler.target.describe import host_target
 from tvmflow.config.machine import cores_to_use
-from tvmflow.runtime import cpu_features, host
-from tvmflow.runtime.needs import Needs, ReachableMachine
+from tvmflow.runtime import cpu_features, cuda_toolkit, host
+from tvmflow.runtime.needs import ReachableMachine
 
 
 class Identity:
@@ -43,7 +44,7 @@ class Identity:
     @property
     def shortfall(self) -> str | None:
         """Say what the target needs and the device lacks, if anything."""
-        mismatch = Needs.of(dict(self._device.environment)).mismatch(
+        mismatch = cuda.needs_of(self._device.environment).mismatch(
             _RemoteMachine(self._device, self._cpuinfo)
         )
         return mismatch.found if mismatch else None
@@ -66,6 +67,10 @@ class _RemoteMachine(ReachableMachine):
 
     def gpu(self, kind: str) -> tvm.runtime.Device:
         return self._device.session.device(kind)
+
+    def driver_release(self) -> cuda_toolkit.Release:
+        """A server tells only the release that its TVM was built for."""
+        return cuda_toolkit.release_of(int(self.gpu("cuda").api_version))
 
     def _features(self) -> set[str]:
         """Return what the device's model of CPU has. Only a TVM with LLVM can name it."""

@@ -14,6 +14,7 @@ from tvmflow.config.machine import usable_cores
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.errors import InputError, did_you_mean
+from tvmflow.runtime import cuda_toolkit
 
 COMPILE_ONLY = "To compile for it without running anything, add --measure none."
 # What every supported CUDA device offers. Candidates are checked against these limits.
@@ -152,8 +153,7 @@ def _device_name(text: str, target: Target, host: Target) -> str:
     device = tvm.device(kind)
     if not device.exist:
         remedy = "Check its driver" if tvm.runtime.enabled(kind) else f"This TVM has no {kind} runtime"
-        if kind == "cuda":  # TVM's CUDA runtime doesn't load without either.
-            remedy = "Check that its driver is for CUDA 13, and that tvmflow's extra `cuda` is installed"
+        remedy = cuda_toolkit.why_no_device() if kind == "cuda" else remedy
         raise InputError(
             f"The target {text!r} needs a {kind} device, and none was found on this machine. "
             f"{remedy}. {COMPILE_ONLY}"

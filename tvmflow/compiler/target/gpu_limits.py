@@ -1,6 +1,8 @@
 """Whether a schedule can run on a GPU. TVM builds some that can't, without a word."""
 
+import contextlib
 import math
+import os
 from collections.abc import Iterator
 
 import tvm
@@ -11,6 +13,7 @@ from tvm.target import Target
 from tvmflow.compiler.expressions import nodes_in
 
 MOST_GRID_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
+SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 
 
 class DeviceLimitError(ValueError):
@@ -18,7 +21,7 @@ class DeviceLimitError(ValueError):
 
 
 def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
-    """Build a module of scheduled kernels, and raise DeviceLimitError unless the device can launch all."""
+    """Generate the source of scheduled kernels, and raise DeviceLimitError unless the device can run all."""
     for func in module.functions.values():
         if buffer := written_by_host(func.body):
             raise DeviceLimitError(
@@ -29,12 +32,22 @@ def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     # StorageRewrite would put the float32 sums in a float16 tile's memory, which a later pass refuses.
     # This setting leaves the reuse of shared memory to a pass that can mix types.
     config = {"tirx.merge_static_smem": any(map(uses_tensor_cores, module.functions.values()))}
-    with tvm.transform.PassContext(instruments=[watcher], config=config):
+    with _source_only(), target, tvm.transform.PassContext(instruments=[watcher], config=config):
         built = tvm.tirx.build(module, target)
     for func in watcher.device_functions:
         if problem := next(_problems(func, target), None):
             raise DeviceLimitError(problem)
     return built
+
+
+@contextlib.contextmanager
+def _source_only() -> Iterator[None]:
+    """Where a GPU's runtime loads, TVM would compile the source at once, and open a context on the GPU."""
+    before, os.environ[SOURCE_ONLY] = os.environ.get(SOURCE_ONLY), "1"
+    try:
+        yield
+    finally:
+        os.environ[SOURCE_ONLY] = before or "0"
 
 
 def uses_tensor_cores(func: tirx.PrimFunc) -> bool:

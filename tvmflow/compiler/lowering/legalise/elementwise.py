@@ -11,6 +11,7 @@ from tvmflow.compiler.lowering.legalise.scalars import Expr, dtype_of, is_float,
 
 Legalise = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | None]
 """None leaves the call to TVM."""
+SMALL_POWERS = (2, 3, 4)
 
 
 def _for(applies: Callable[[str], bool], formula: Callable[..., Expr]) -> Legalise:
@@ -81,6 +82,16 @@ def _product(on_integers: scalars.Binary, on_floats: scalars.Binary) -> Legalise
     return legalise
 
 
+def _power(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """A GPU's own power takes dozens of instructions. For a CPU, the tiled lowering has this rule."""
+    exponent = _literal(call.args[1])
+    if not (scalars.on_gpu() and isinstance(exponent, tirx.FloatImm) and exponent.value in SMALL_POWERS):
+        return None
+    return _kernel(
+        builder, call, lambda x: functools.reduce(tirx.Mul, [x] * int(exponent.value)), [call.args[0]]
+    )
+
+
 def _comparison(comparison: scalars.Binary, negated: bool = False) -> Legalise:
     def formula(a: Expr, b: Expr) -> Expr:
         if dtype_of(a) == "bool":  # TVM compares vectors of these as floats.
@@ -126,6 +137,7 @@ KERNELS: dict[str, Legalise] = {
     "relax.floor_divide": _for(is_integer, _of(scalars.quotient, tirx.floordiv)),
     "relax.mod": _for(is_integer, _of(scalars.remainder, tirx.truncmod)),
     "relax.floor_mod": _for(is_integer, _of(scalars.remainder, tirx.floormod)),
+    "relax.power": _power,
     "relax.negative": _for(is_integer, scalars.negative),
     "relax.abs": _for(is_integer, scalars.absolute),
     "relax.left_shift": _for(is_integer, lambda a, b: scalars.truncated(a << b, dtype_of(a))),

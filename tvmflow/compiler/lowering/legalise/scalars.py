@@ -59,7 +59,7 @@ def wrapping(operation: Binary, a: Expr, b: Expr) -> Expr:
     """LLVM is told that integers never overflow, so they are given room. It narrows them again by itself."""
     dtype = dtype_of(a)
     unsigned = f"uint{bits_of(dtype)}"
-    wide = "uint64" if bits_of(dtype) < 64 or _on_gpu() else "uint128"
+    wide = "uint64" if bits_of(dtype) < 64 or on_gpu() else "uint128"
     return truncated(operation(*(truncated(x, unsigned).astype(wide) for x in (a, b))), dtype)
 
 
@@ -185,6 +185,6 @@ def _like(x: Expr, value: float) -> Expr:
     return tirx.const(value, dtype_of(x))
 
 
-def _on_gpu() -> bool:
+def on_gpu() -> bool:
     target = Target.current(allow_none=True)
     return target is not None and target.kind.name != "llvm"
