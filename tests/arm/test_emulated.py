@@ -97,3 +97,19 @@ def test_arms_dot_product_gives_exact_sums(site, tracker):
     library = RunFolder(site.home / "runs" / summary["run_id"]).compiled / "model.so"
     command = ["aarch64-linux-gnu-objdump", "-d", library]
     assert "sdot\tv" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_a_standalone_export_passes_its_check_there_and_marks_the_version(site, summary):
+    uri, folder = summary["model_uri"], site.folder / "shipped"
+    assert (
+        site.run("export", uri, folder, "--standalone", "--runtime", board.WHEELS / "wheels").returncode == 0
+    )
+
+    def check(cpu):
+        variables = [f"CC={board.COMPILER}", f"RUN={board.EMULATOR} -cpu {cpu} -L {board.SYSTEM}"]
+        return subprocess.run(["make", "check", *variables], cwd=folder, capture_output=True, text=True)
+
+    assert "this CPU lacks dotprod, fullfp16" in check("cortex-a53").stderr
+    assert check(board.CPU).returncode == 0
+    assert site.summary("verify", uri, "--result", folder / "result.json")["verified"]
+    assert site.client.get_model_version("net", 1).tags["tvmflow.checked_by"] == "make check"

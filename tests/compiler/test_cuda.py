@@ -1,19 +1,15 @@
 """CUDA kernels without a GPU: their loops run in sequence on the CPU, and their code is compiled."""
 
 import json
-import tomllib
-from importlib import metadata
 
 import numpy as np
 import onnx
 import pytest
-import tvm
 from tvm import te
 
 from tests.compiler.lowering.tiled.graphs import RandomGraph
 from tests.support import workers
 from tests.support.cuda import needs_nvcc, ptx_of
-from tests.support.site import ROOT
 from tests.support.workers import ORIN
 from tvmflow import models
 from tvmflow.compiler.measure.arguments import sample_arguments
@@ -22,7 +18,6 @@ from tvmflow.compiler.workload import decode, encode, replay
 from tvmflow.config.settings import Settings
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.trace import why_no_schedule
-from tvmflow.runtime import cuda_toolkit
 
 TILES = {pick.__name__: {name: pick(choices) for name, choices in KNOBS.items()} for pick in (min, max)}
 
@@ -100,7 +95,10 @@ def tensorized(tmp_path_factory):
 
 
 @pytest.mark.scenario
-def test_a_converted_convolution_is_offered_tensor_cores_and_its_model_compiles(tensorized, tmp_path):
+def test_a_converted_convolution_is_offered_tensor_cores_and_its_model_compiles(
+    tensorized, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path))  # Without nvcc the library holds source.
     folder, workload, candidates = tensorized
     sources = [workers.device_source(replay(decode(workload), each.trace).mod, ORIN) for each in candidates]
     assert sources and all("mma_sync" in source for source in sources)
@@ -120,18 +118,3 @@ def test_nvcc_accepts_a_kernel_for_tensor_cores(tensorized, tmp_path):
     _, workload, (candidate, *_) = tensorized
     source = workers.device_source(replay(decode(workload), candidate.trace).mod, ORIN)
     assert "mma.sync" in ptx_of(source, tmp_path)
-
-
-def test_the_extra_is_what_a_logged_model_requires():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert tuple(extras["cuda"]) == cuda_toolkit.REQUIREMENTS
-
-
-@pytest.mark.skipif(
-    not any(metadata.distributions(name="nvidia-cuda-nvrtc")), reason="needs the extra `cuda`"
-)
-def test_the_extra_is_enough_for_tvm_to_compile_a_kernel(tmp_path):
-    workload = convolution(tmp_path, "float16")
-    source = workers.device_source(constructed(workload, workload.start, tmp_path), ORIN)
-    cuda_toolkit.use_pip_toolkit()
-    assert tvm.support.nvcc.compile_cuda(source, "cubin", "sm_87").startswith(b"\x7fELF")

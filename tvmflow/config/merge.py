@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tvmflow.config.device_address import is_remote
-from tvmflow.config.machine import usable_cores
+from tvmflow.config.machine import default_threads
 from tvmflow.config.options import OPTIONS, parse_options
 from tvmflow.config.project import project_file, read_options
 from tvmflow.config.settings import Settings
@@ -39,7 +39,9 @@ def over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dependent_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {"threads": None if is_remote(options.get("measure", "")) else usable_cores()}
+    defaults: dict[str, Any] = {
+        "threads": None if is_remote(options.get("measure", "")) else default_threads()
+    }
     if "trials" in options:
         defaults["time"] = None
     if options.get("space") == "stock":

@@ -37,6 +37,8 @@ class Environment(Frozen):
     ffi_version: str
     gpu_state: tuple[tuple[str, str], ...] = ()
     """The driver, clocks and power mode of an NVIDIA GPU when the run began, by name."""
+    slow_cores: int = 0
+    """How many of the device's cores are much slower than its others."""
 
     @property
     def on_gpu(self) -> bool:

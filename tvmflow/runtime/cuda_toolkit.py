@@ -96,7 +96,7 @@ def compiler_release(nvcc: str) -> Release:
 def compile_source(source: str, arch: str) -> bytes:
     """Return machine code for `arch`, with PTX from which a driver makes code for later GPUs.
 
-    TVM's own call asks for fast math, in which 6 / 3 may be below 2, and a power of -1 is NaN.
+    TVM's own call asks for fast math, in which divisions are inexact, and a power of -1 is NaN.
     """
     if (nvcc := find_compiler()) is None:
         raise CompileError(NO_COMPILER)

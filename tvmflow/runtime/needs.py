@@ -100,7 +100,7 @@ class Needs:
             return Mismatch(f"{built} {self.system}", f"{machine.name} runs {machine.system}")
         if missing := machine.missing_features(self.cpu_features):
             return Mismatch(f"{built} {self.target_name}", f"{machine.cpu_lacks} {', '.join(missing)}")
-        if _release(self.tvm_version) != _release(machine.tvm_version):
+        if tvm_release(self.tvm_version) != tvm_release(machine.tvm_version):
             return Mismatch(
                 f"it was built with TVM {self.tvm_version}",
                 f"{machine.tvm_version} is installed (pip install apache-tvm=={self.tvm_version} "
@@ -225,6 +225,6 @@ class MachineThatRuns(Machine):
         return self._needs.cuda_compiler
 
 
-def _release(version: str) -> str:
+def tvm_release(version: str) -> str:
     """Post-releases change packaging alone."""
     return re.sub(r"\.post\d+", "", version)

@@ -6,7 +6,7 @@ from tvm import te
 from tests.support import workers
 from tvmflow.compiler.dispatch import handle
 from tvmflow.compiler.measure.arguments import argument_sets, sample_arguments
-from tvmflow.compiler.measure.kernel import paired_timing
+from tvmflow.compiler.measure.kernel import paired_timing, queued
 from tvmflow.compiler.workload import encode
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.jobs import Kernel, Measure, MeasureRoofline
@@ -82,3 +82,11 @@ def test_weights_are_as_cold_as_their_model_makes_them(model_bytes, sets):
     workload = encode(te.create_prim_func([x, w, te.compute((256,), lambda i: x[i] * w[i])]))
     found = argument_sets(workload, sample_arguments(workload), model_bytes, lambda array: array.copy())
     assert [len(set(map(id, column))) for column in zip(*found, strict=True)] == [1, sets, 1]
+
+
+def test_a_gpus_burst_waits_only_at_its_ends():
+    events = []
+    burst = queued(lambda: events.append("launch"), lambda: events.append("wait"))
+    events.clear()
+    assert burst() > 0
+    assert events == ["wait", *["launch"] * (len(events) - 2), "wait"]

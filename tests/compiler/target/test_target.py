@@ -125,3 +125,9 @@ def test_a_target_that_cannot_run_here_says_what_to_do(text):
 )
 def test_a_machine_is_named_on_arm_too(cpuinfo, board, expected):
     assert cpu.brand(cpuinfo, board) == expected
+
+
+@pytest.mark.parametrize("text", ["apple-m1", "llvm -mtriple=arm64-apple-darwin -mcpu=apple-m1"])
+def test_apples_cpus_are_known_by_their_usual_names(text):
+    environment = describe(text)
+    assert environment.architecture == "aarch64" and {"neon", "dotprod"} <= set(environment.cpu_features)

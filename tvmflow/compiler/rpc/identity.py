@@ -1,6 +1,8 @@
 """What a device is, and whether it can run the target's code."""
 
+import functools
 import re
+from collections.abc import Sequence
 
 import tvm
 from tvm.target import Target
@@ -9,7 +11,7 @@ from tvmflow.compiler.codegen import cuda
 from tvmflow.compiler.rpc.device import Device
 from tvmflow.compiler.target import cpu, gpu_state
 from tvmflow.compiler.target.describe import host_target
-from tvmflow.config.machine import cores_to_use
+from tvmflow.config.machine import cores_to_use, slow_cores
 from tvmflow.runtime import cpu_features, cuda_toolkit, host
 from tvmflow.runtime.needs import ReachableMachine
 
@@ -21,12 +23,21 @@ class Identity:
 
     @property
     def cores(self) -> int:
-        """The physical cores that the server may use."""
+        """The physical cores that the server may use, without the slow ones."""
         allowed = int(self._device.agent["processors"]())
         physical = set(
             re.findall(r"^physical id\s*:\s*(\d+)$(?s:.*?)^core id\s*:\s*(\d+)$", self._cpuinfo, re.M)
         )
-        return cores_to_use(allowed, len(physical))
+        return min(cores_to_use(allowed, len(physical)), max(len(self._listed) - self.slow_cores, 1))
+
+    @functools.cached_property
+    def slow_cores(self) -> int:
+        return slow_cores(self._listed, self._device.read)
+
+    @property
+    def _listed(self) -> Sequence[int]:
+        listed = re.findall(r"^processor\s*:\s*(\d+)", self._cpuinfo, re.MULTILINE)
+        return list(map(int, listed)) or range(int(self._device.agent["processors"]()))
 
     @property
     def name(self) -> str:
@@ -79,5 +90,5 @@ class _RemoteMachine(ReachableMachine):
         except AttributeError:
             return set()
         triple = str(host_target(self._device.environment).attrs["mtriple"])
-        known = name in cpu.names(triple)
+        known = cpu.is_known(name, triple)
         return set(cpu.features(Target({"kind": "llvm", "mtriple": triple, "mcpu": name})) if known else ())

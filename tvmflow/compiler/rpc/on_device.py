@@ -91,7 +91,9 @@ def _work(job: Job[Any], session: RPCSession, environment: Environment) -> objec
                 f"{identity.name} can't run the target {job.target!r}: {shortfall}. {NAME_THE_TARGET}"
             )
         environment = describe_target(dataclasses.replace(job, threads=job.threads or identity.cores))
-        return environment.model_copy(update={"device": identity.name, "gpu_state": identity.gpu_state})
+        return environment.changed(
+            device=identity.name, gpu_state=identity.gpu_state, slow_cores=identity.slow_cores
+        )
     if (name := identity.name) != environment.device or identity.shortfall:
         raise UnlikeDevice(name)
     return HANDLERS[type(job).__name__](job, device)

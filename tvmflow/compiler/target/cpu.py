@@ -3,10 +3,10 @@
 import functools
 import platform
 import re
-from pathlib import Path
 
 from tvm.target import Target, codegen
 
+from tvmflow.config.machine import read_here, sysctl
 from tvmflow.runtime import cpu_features, host
 
 BOARD = "/proc/device-tree/model"
@@ -40,10 +40,15 @@ def names(triple: str) -> tuple[str, ...]:
     return tuple(map(str, codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": triple}))))
 
 
+def is_known(name: str, triple: str) -> bool:
+    """Some CPUs, such as `apple-m1`, are aliases that LLVM takes but doesn't list."""
+    return name in names(triple) or bool(name and codegen.llvm_is_valid_cpu(name, triple))
+
+
 def triple_of(name: str) -> str | None:
     """Return the likeliest triple for a CPU that was named without one."""
     triples = (str(codegen.llvm_get_system_triple()), *USUAL_TRIPLES)
-    return next((triple for triple in triples if name in names(triple)), None)
+    return next((triple for triple in triples if is_known(name, triple)), None)
 
 
 def features(target: Target) -> tuple[str, ...]:
@@ -59,8 +64,8 @@ def missing_here(target: Target) -> tuple[str, ...]:
 
 def this_model() -> str:
     """Name this machine's CPU. Clouds shorten the brand, so LLVM's name for the core is added."""
-    name = brand(_text_of(host.CPUINFO), _text_of(BOARD)) or platform.processor() or platform.machine()
-    return f"{name} ({codegen.llvm_get_system_cpu()})"
+    name = brand(read_here(host.CPUINFO), read_here(BOARD)) or sysctl("machdep.cpu.brand_string")
+    return f"{name or platform.processor() or platform.machine()} ({codegen.llvm_get_system_cpu()})"
 
 
 def brand(cpuinfo: str, board: str) -> str | None:
@@ -71,10 +76,3 @@ def brand(cpuinfo: str, board: str) -> str | None:
         return f"Arm CPU part {' and '.join(parts)}"
     named = re.search(r"^model name\s*:\s*(.+)$", cpuinfo, re.MULTILINE)
     return named[1].strip() if named else None
-
-
-def _text_of(path: str) -> str:
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""

@@ -10,7 +10,7 @@ from tvm.target import Target, codegen
 
 from tvmflow.compiler.target import cpu, gpu_state
 from tvmflow.compiler.target.text import Config, parse_target, to_config
-from tvmflow.config.machine import usable_cores
+from tvmflow.config.machine import default_threads, slow_cores_here
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.errors import InputError, did_you_mean
@@ -22,7 +22,7 @@ LEAST_CUDA = {"arch": "sm_75", "max_threads_per_block": 1024, "max_shared_memory
 
 
 def describe_target(job: DescribeTarget) -> Environment:
-    config, threads = parse_target(job.target), job.threads or usable_cores()
+    config, threads = parse_target(job.target), job.threads or default_threads()
     kind = config["kind"]
     if kind == "llvm":
         config.pop("host", None)
@@ -42,6 +42,7 @@ def describe_target(job: DescribeTarget) -> Environment:
         cpu_features=cpu.features(host),
         device=_device_name(job.target, target, host) if job.measure == "local" else None,
         threads=threads,
+        slow_cores=slow_cores_here() if job.measure == "local" else 0,
         tvm_version=tvm.__version__,
         ffi_version=tvm_ffi.__version__,
         gpu_state=tuple(gpu_state.local_state().items()) if on_local_cuda else (),
@@ -158,4 +159,4 @@ def _device_name(text: str, target: Target, host: Target) -> str:
             f"The target {text!r} needs a {kind} device, and none was found on this machine. "
             f"{remedy}. {COMPILE_ONLY}"
         )
-    return gpu_state.with_power_mode(str(device.device_name), gpu_state.read_here)
+    return gpu_state.with_power_mode(str(device.device_name))

@@ -3,12 +3,9 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-Read = Callable[[str], str]
-"""Returns a file of the GPU's machine, or nothing if it has no such file."""
+from tvmflow.config.machine import Read, read_here
 
 SMI_FIELDS = {
     "driver_version": "driver",
@@ -42,15 +39,9 @@ def state_in_files(read: Read) -> dict[str, str]:
     return state
 
 
-def with_power_mode(gpu: str, read: Read) -> str:
+def with_power_mode(gpu: str, read: Read | None = None) -> str:
     """One power mode's timings don't hold for another, so it is part of a device's name."""
-    return f"{gpu} ({mode})" if (mode := _power_mode(read)) else gpu
-
-
-def read_here(path: str) -> str:
-    with suppress(OSError):
-        return Path(path).read_text(encoding="utf-8", errors="replace")
-    return ""
+    return f"{gpu} ({mode})" if (mode := _power_mode(read or read_here)) else gpu
 
 
 def _power_mode(read: Read) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tvmflow.errors import InputError
 from tvmflow.runtime import Manifest, host
+from tvmflow.runtime.needs import tvm_release
 
 TVM, FFI = "apache-tvm", "apache-tvm-ffi"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
@@ -24,7 +25,7 @@ def runtime_files(manifest: Manifest, wheels: Sequence[Path]) -> dict[str, bytes
     for name, version in ((TVM, manifest.tvm_version), (FFI, manifest.ffi_version)):
         if name not in found:
             raise _refusal(f"--runtime names no wheel of {name}.", manifest)
-        if found[name].version != version:
+        if tvm_release(found[name].version) != tvm_release(version):
             raise _refusal(f"This model needs {name} {version}, not {found[name].version}.", manifest)
 
     parts = ("", "_extra", *(["_cuda"] if manifest.kind == "cuda" else ()))

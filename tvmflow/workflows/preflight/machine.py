@@ -46,7 +46,8 @@ class Preflight:
         probe = self.executor.submit(Probe(environment=self.environment(), scratch=self._temporary))
         here = [_check_space(), _check_store()]
         try:
-            return [*result_of(probe.result(), "Building and running a tiny kernel"), *here]
+            built = result_of(probe.result(), "Building and running a tiny kernel")
+            return [*built, *_check_cores(self.environment()), *here]
         except MachineError as error:
             return [Finding("kernel", "failed", str(error)), *here]
 
@@ -83,6 +84,16 @@ def start_preflight(settings: Settings) -> Iterator[Preflight]:
         preflight = Preflight(pool, temporary, settings)
         with preflight.executor:
             yield preflight
+
+
+def _check_cores(environment: Environment) -> list[Finding]:
+    if environment.on_gpu or not environment.slow_cores:
+        return []
+    detail = (
+        f"{environment.slow_cores} of the device's cores are much slower than its others, so by default "
+        f"only the fast ones count. The model has {environment.threads} threads, and --threads changes that."
+    )
+    return [Finding("cores", "warning", detail)]
 
 
 def _check_space() -> Finding:
