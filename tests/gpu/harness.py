@@ -30,8 +30,10 @@ needs_harness = pytest.mark.skipif(
 
 
 class Subject(NamedTuple):
-    workload: Workload
+    workload: Workload | None
     program: Program
+    expected: list | None = None
+    """Without a workload: all arguments, as the kernel must leave them."""
 
 
 def subject_of(workload, trace, target=workers.ORIN):
@@ -43,7 +45,7 @@ def subject_of(workload, trace, target=workers.ORIN):
 def wrong_values(subjects):
     """Return what is wrong with each subject's outputs on PoCL, or None."""
     results, _ = _run(subjects, [], {"OCL_ICD_VENDORS": str(POCL), "POCL_KERNEL_CACHE": "0"})
-    return [_mismatch(subject.workload, buffers) for subject, buffers in zip(subjects, results, strict=True)]
+    return [_mismatch(subject, buffers) for subject, buffers in zip(subjects, results, strict=True)]
 
 
 def faults(subjects, every_block=True):
@@ -74,7 +76,9 @@ def _run(subjects, launcher, variables):
         return pickle.loads(results.read_bytes()), done.stderr
 
 
-def _mismatch(workload, buffers):
+def _mismatch(subject, buffers):
+    if (workload := subject.workload) is None:
+        return mismatch_in(buffers[: len(subject.expected)], lambda _: subject.expected)
     written, unscheduled = written_arguments(workload), tvm.compile(decode(workload)["main"], "llvm")
 
     def expected(nudge):

@@ -51,6 +51,8 @@ class _Host:
     def run(self):
         main = self.module["main"]
         self.buffers = {buffer: number for number, buffer in enumerate(main.params)}
+        offsets = (buffer.elem_offset for buffer in main.params)
+        self.values = {each: tirx.const(0, each.ty.dtype) for each in offsets if isinstance(each, tirx.Var)}
         self.follow(main.body)
 
     def follow(self, node):

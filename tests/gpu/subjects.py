@@ -3,18 +3,25 @@
 import random
 import runpy
 
+import numpy as np
 from tvm import te
 
-from tests.gpu.harness import subject_of
+from tests.gpu.harness import Subject, subject_of
+from tests.gpu.launches import program_of
 from tests.support import workers
 from tests.support.site import ROOT
 from tests.support.workers import ORIN
+from tvmflow.compiler.frontend.sources import import_entries
+from tvmflow.compiler.lowering.calls import kernels
+from tvmflow.compiler.pipeline import lower_imported
 from tvmflow.compiler.schedules import fallback
-from tvmflow.compiler.workload import decode, encode, trace_json
+from tvmflow.compiler.target.describe import tvm_target
+from tvmflow.compiler.target.gpu_limits import is_launched
+from tvmflow.compiler.workload import as_module, decode, encode, trace_json
 from tvmflow.domain.candidate import Candidate, Origin
 
 KINDS = {
-    "product": "(float[{a},{c}] x, float[{c},{b}] w) => (float[{a},{b}] y) {{ p = MatMul(x, w)  y = Relu(p) }}",
+    "product": "(float[{a},{c}] x, float[{c},{b}] w) => (float[{a},{b}] y) {{ y = MatMul(x, w) }}",
     "convolution": """(float[1,{s},{a},9] x, float[{b},{s},3,3] w) => (float[1,{b},{a},9] y) {{
         y = Conv<pads = [1, 1, 1, 1]>(x, w) }}""",
     "depthwise": """(float[1,{s},{a},9] x, float[{s},1,3,3] w) => (float[1,{s},{a},9] y) {{
@@ -24,10 +31,8 @@ KINDS = {
     "softmax": "(float[{s},{long}] x) => (float[{s},{long}] y) {{ y = Softmax(x) }}",
     "norm": "(float[{s},{c}] x, float[{c}] g) => (float[{s},{c}] y) {{ y = LayerNormalization(x, g, g) }}",
     "pointwise": "(float[{a},{b}] x) => (float[{b},{a}] y) {{ t = Transpose(x)  y = Sigmoid(t) }}",
-    "scan": "(float[{s},{c}] x) => (float[{s},{c}] y) <int64 last = {{1}}> {{ y = CumSum(x, last) }}",
-    "sort": "(float[2,{c}] x) => (float[2,3] y, int64[2,3] i) <int64[1] k = {{3}}> {{ y, i = TopK(x, k) }}",
 }
-"""Between them they reach each of dlight's rules, and the kernels that come with their launches."""
+"""Between them they reach each of dlight's rules."""
 
 
 def workloads_of(files):
@@ -53,6 +58,21 @@ def of_every_kind(seed, folder):
             yield f"{kind} {key}", constructed(workload, folder)
     for key, workload in drawn("softmax", seed, folder):
         yield f"softmax {key}, a launch for each stage", _staged(workload)
+    yield "sort", top_k(seed, folder)
+
+
+def top_k(seed, folder, length=200):
+    """TVM's sort is no task, since it comes with its launches. A long row makes it merge in a loop."""
+    ends = f"(int32[2,{length}] x) => (int32[2,3] y, int64[2,3] i)"
+    graph = f"net {ends} <int64[1] k = {{3}}> {{ y, i = TopK(x, k) }}"
+    (entry,) = import_entries(workers.onnx_files(folder, graph))
+    lowered = lower_imported(*entry.steps, workers.STOCK, environment := workers.environment_of(ORIN), {}, {})
+    (sort,) = filter(is_launched, kernels(lowered.module).values())
+    x = np.random.default_rng(seed).permutation(2 * length).reshape(2, length).astype("int32")
+    order = np.argsort(-x)[:, :3]
+    expected = [x, np.take_along_axis(x, order, 1), order]
+    arrays = [x, *map(np.zeros_like, expected[1:])]
+    return Subject(None, program_of(as_module(sort), tvm_target(environment), arrays), expected)
 
 
 def _staged(workload):

@@ -22,7 +22,7 @@ def assert_sound(named):
 
 
 def test_every_kind_of_first_schedule_is_right_and_has_no_race(first):
-    assert {name.split()[0] for name in first} == set(subjects.KINDS)
+    assert {name.split()[0] for name in first} == {*subjects.KINDS, "sort"}
     assert_sound(first)
 
 
@@ -44,4 +44,4 @@ def test_a_removed_barrier_a_stray_access_and_a_wrong_sum_are_caught(first):
     )
     race, stray = harness.faults([racing, product._replace(program=short)])
     assert "data race at local memory" in race and "Invalid read" in stray
-    assert "values differ" in harness.wrong_values([with_source(product, r"= 0\.0+e\+00f", "= 1.0f")])[0]
+    assert "values differ" in harness.wrong_values([with_source(product, r"0\.0+e\+00f", "1.0f")])[0]

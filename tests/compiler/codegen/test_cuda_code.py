@@ -76,3 +76,12 @@ def test_a_build_is_for_its_target_without_fast_math_and_never_calls_the_driver(
     assert ".target sm_87" in ptx and "div.rn.f32" in ptx
     assert not re.search(r"(div|sin|lg2)\.approx", ptx)
     assert b"__global__" not in (tmp_path / "model.so").read_bytes()
+
+
+@needs_nvcc
+@pytest.mark.scenario
+def test_functions_that_cuda_lacks_in_float16_compile(tmp_path):
+    names = ("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cosh", "Sinh")
+    nodes = "  ".join(f"x{n + 1} = {name}(x{n})" for n, name in enumerate(names))
+    files = workers.onnx_files(tmp_path, f"net (float16[64] x0) => (float16[64] x7) {{ {nodes} }}")
+    assert first_compiled(files, tmp_path, environment=workers.environment_of(ORIN)).library.cuda_compiler

@@ -48,6 +48,11 @@ def test_awkward_kernels_get_a_valid_gpu_schedule(target, files, tmp_path):
     assert compiled(files, tmp_path, target).is_file()
 
 
+def test_every_task_of_a_gpu_has_a_reference_that_builds(files, tmp_path):
+    for task in workers.extract(files, "cuda").tasks:
+        assert workers.build(task.variants[0].workloads[0], None, tmp_path, "cuda").library
+
+
 def test_a_kernel_that_no_rule_takes_gets_a_launch_for_each_stage(tmp_path, monkeypatch):
     monkeypatch.setattr(fallback, "_dlight_rules", lambda tiles: ())
     graph = "net (float[5,7] x) => (float[5,7] y) { y = Softmax(x) }"

@@ -59,6 +59,7 @@ def _library(job: Build, module: tvm.IRModule, trace: str) -> bytes:
     environment = job.environment
     name = objects.symbol(job.workload.hash, trace, environment)
     if job.candidate is None:
+        module = without_threads(module) if environment.on_gpu else module  # A user's kernel may be bound.
         built = build_for_cpu(module, _cheapest(host_target(environment), module))
     elif not environment.on_gpu:
         # A library's only function also answers to `main`.

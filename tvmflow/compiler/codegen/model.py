@@ -24,7 +24,7 @@ from tvmflow.compiler.lowering.tiled.tasks import Known
 from tvmflow.compiler.pipeline import lower_imported
 from tvmflow.compiler.schedules.fallback import fallback_schedule
 from tvmflow.compiler.target.describe import host_target, tvm_target
-from tvmflow.compiler.target.gpu_limits import build_for_gpu, uses_tensor_cores
+from tvmflow.compiler.target.gpu_limits import build_for_gpu, is_launched, uses_tensor_cores
 from tvmflow.compiler.workload import as_module, decode, encode, replay
 from tvmflow.config.machine import usable_cores
 from tvmflow.cuts.steps import Part
@@ -47,6 +47,8 @@ class Code:
     scheduled: dict[str, tirx.PrimFunc] = field(default_factory=dict)
     tasks: dict[str, str] = field(default_factory=dict)
     with_record: set[str] = field(default_factory=set)
+    ready_made: set[str] = field(default_factory=set)
+    """TVM's sorts and scans for a GPU. They take no schedule, so they don't count as lacking one."""
 
 
 def compile_model(job: Compile) -> Library:
@@ -66,7 +68,7 @@ def compile_model(job: Compile) -> Library:
         axes=program.facts.axes,
         parts=program.parts,
         constant_inputs=program.facts.constant_inputs,
-        kernels=len(code.objects.keys() | code.scheduled.keys()),
+        kernels=len((code.objects.keys() | code.scheduled.keys()) - code.ready_made),
         kernels_with_record=len(code.with_record),
         tasks=code.tasks | dict.fromkeys(program.parts, PARTS),
         module_hash=program.module_hash,
@@ -167,6 +169,8 @@ def _schedule_kernels(
         symbol = name + suffix
         if workload is None or trace is None:
             code.scheduled[symbol] = fallback_schedule(as_module(func), environment).mod["main"]
+            if not task and is_launched(func):
+                code.ready_made.add(symbol)
         else:
             symbol = objects.symbol(workload.hash, trace, environment)
             if code.tasks.get(symbol, task) != task:

@@ -15,6 +15,7 @@ from tvmflow.compiler.lowering.lineage import SourceOperator
 from tvmflow.compiler.lowering.lowered import Lowered
 from tvmflow.compiler.schedules.construct import knobs
 from tvmflow.compiler.schedules.gpu_product import product_knobs
+from tvmflow.compiler.target.gpu_limits import is_launched
 from tvmflow.compiler.workload import encode
 from tvmflow.domain.environment import Environment
 from tvmflow.domain.task import STOCK_VARIANT, Task, Variant, Workload
@@ -26,7 +27,11 @@ def find_tasks(
     module: tvm.IRModule, sources: dict[str, list[list[SourceOperator]]], environment: Environment
 ) -> Lowered:
     functions = kernels(module)
-    calls = Counter(name for name in called_kernels(module) if is_static(functions[name]))
+    # TVM's sorts for a GPU come with their launches, so there is nothing to search, and no CPU can run them.
+    is_open = {
+        name: is_static(func) and not (sources and is_launched(func)) for name, func in functions.items()
+    }
+    calls = Counter(name for name in called_kernels(module) if is_open[name])
     alike: dict[str, list[str]] = {}
     workloads: dict[str, Workload] = {}
     for name in calls:

@@ -11,6 +11,7 @@ from tvm import s_tir, tirx
 from tvm.target import Target
 
 from tvmflow.compiler.expressions import nodes_in
+from tvmflow.compiler.target import cuda_math  # noqa: F401
 
 MOST_GRID_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
 SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
@@ -59,6 +60,11 @@ def launches(node: tirx.Stmt) -> bool:
     if isinstance(node, tirx.For):
         return node.thread_binding is not None
     return isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent"
+
+
+def is_launched(func: tirx.PrimFunc) -> bool:
+    """Say whether a kernel was written with its launches, and not as loops that a schedule binds."""
+    return any(map(launches, nodes_in(func.body, tirx.AttrStmt)))
 
 
 def written_by_host(body: tirx.Stmt) -> str | None:
