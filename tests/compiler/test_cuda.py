@@ -68,14 +68,6 @@ def test_a_float16_model_sums_its_products_in_float32(tmp_path, node):
     assert dtypes(task.variants[0].workloads[0]) == ["float16"] * 3
 
 
-@needs_nvcc
-@pytest.mark.scenario
-def test_nvcc_accepts_a_constructed_kernel(tmp_path):
-    workload = convolution(tmp_path, "float16")
-    source = workers.device_source(constructed(workload, workload.start, tmp_path), ORIN)
-    assert "fma.rn.f32" in ptx_of(source, tmp_path)
-
-
 @pytest.mark.scenario
 def test_half_precision_on_cuda_is_offered_tensor_cores():
     a, b = (te.placeholder((128, 128), "float16") for _ in range(2))

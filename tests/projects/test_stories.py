@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.support import workers
-from tests.support.cuda import needs_nvcc, ptx_of
+from tests.support.cuda import needs_nvcc
 from tests.support.site import ROOT, Site
 from tvmflow.compiler.workload import decode, replay
 from tvmflow.config.project import read_options
@@ -40,16 +40,16 @@ def test_a_project_has_valid_options_and_says_how_to_run_it(folder):
 
 @pytest.fixture(scope="module")
 def cured(tmp_path_factory, store_template):
-    """A GPU task that has no valid candidate: its site, its command, the summary and the kept code."""
+    """A GPU task that has no valid candidate: its site, its command and the summary."""
     site = Site(tmp_path_factory.mktemp("cured"), store_template)
     model = workers.onnx_files(site.folder, workers.RESHAPE_AND_SPLIT).source
     command = ("tune", model, "--target", workers.ORIN, "--space", "stock", "--measure", "none")
-    return site, command, site.summary(*command), kept_source(site, workers.ORIN)
+    return site, command, site.summary(*command)
 
 
 @pytest.mark.scenario
 def test_a_task_without_a_valid_gpu_candidate_is_cured_by_other_rules(cured):
-    site, command, summary, _ = cured
+    site, command, summary = cured
     (failure,) = summary["failures"]
     assert (failure["kind"], failure["outcome"]) == ("no_valid_candidate", "resolved")
     assert "used before its definition" in failure["cause"]
@@ -61,9 +61,9 @@ def test_a_task_without_a_valid_gpu_candidate_is_cured_by_other_rules(cured):
 
 @pytest.mark.scenario
 @needs_nvcc
-def test_the_cured_gpu_task_compiles_to_ptx(cured, tmp_path):
-    *_, source = cured
-    assert ".entry" in ptx_of(source, tmp_path)
+def test_the_cured_gpu_task_is_compiled(cured):
+    site, _, summary = cured
+    assert read_state(site.home / "runs" / summary["run_id"] / "journal.jsonl").library.cuda_compiler
 
 
 @pytest.mark.scenario

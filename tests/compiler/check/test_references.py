@@ -13,6 +13,7 @@ from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.domain.model_jobs import CheckModel, Compiled
 from tvmflow.domain.outcome import Library
 from tvmflow.errors import InputError
+from tvmflow.runtime import CallError
 from tvmflow.runtime.program import Entry
 
 
@@ -117,3 +118,15 @@ def test_a_nan_anywhere_is_no_part_of_a_dynamic_products_exact_range(tmp_path):
     model = parse(graph, w=np.ones((3, 1), "uint8"), s=np.float32(1))
     for shift in range(3):
         assert exactly(model, tmp_path, np.roll(np.float32([[np.nan, 255, 7]]), shift)) == 262
+
+
+def test_a_model_that_refuses_what_the_users_reference_takes_fails(tmp_path):
+    def call(inputs):
+        if 1 < np.abs(inputs["x"]).max() <= 4:  # Only the reference's own inputs are of this size.
+            raise CallError("It is too large.")
+        return [-inputs["x"]]
+
+    (tmp_path / "mine.py").write_text("def negated(x):\n    return -x\n")
+    model = parse("(float[64] x) => (float[64] y) { y = Neg(x) }")
+    verification = check(model, tmp_path, call, reference=f"{tmp_path}/mine.py:negated")
+    assert verification.reference == "function" and "refused valid inputs" in verification.problems[0]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,16 +19,6 @@ from tvmflow.runtime import cuda_toolkit
 
 NET = """net (float[4,8] x, float[4,8] e) => (float[4,8] y) <float two = {2}> {
     square = Pow(x, two)  power = Pow(x, e)  share = Div(square, power)  y = Sin(share) }"""
-BUILD = """
-import pathlib, sys, tvm, tvm_ffi
-from tests.support import workers
-from tests.support.first_build import first_compiled
-assert tvm_ffi.get_global_func("ffi.Module.create.cuda", allow_missing=True), "no CUDA runtime"
-folder, environment = pathlib.Path(sys.argv[1]), workers.environment_of("cuda -arch=sm_87")
-compiled = first_compiled(workers.onnx_files(folder, sys.argv[2]), folder, environment=environment)
-tvm_ffi.remove_global_func("tvm_callback_cuda_compile")
-tvm.runtime.load_module(str(folder / compiled.library.file))
-"""
 
 
 def test_a_small_whole_power_is_a_multiplication(tmp_path):
@@ -49,33 +38,33 @@ def test_without_nvcc_a_library_holds_source_and_says_so(tmp_path, monkeypatch):
 
 @needs_nvcc
 @pytest.mark.scenario
-def test_a_build_is_for_its_target_without_fast_math_and_never_calls_the_driver(tmp_path, monkeypatch):
+def test_a_build_is_for_its_target_without_fast_math_and_never_calls_the_driver(tmp_path):
     nvcc = Path(cuda_toolkit.find_compiler())
     toolkits = (nvcc.resolve().parents[1], Path("/usr/local/cuda"))
     runtime = next((found for each in toolkits for found in each.glob("lib*/libcudart.so.13")), None)
-    if runtime is None or not shutil.which("cc"):
+    if runtime is None:
         pytest.skip("needs CUDA 13's runtime library")
-    needed = re.findall(
-        rb"\bcu[A-Z]\w+", (Path(tvm.__file__).parent / cuda_toolkit.TVMS_LIBRARY).read_bytes()
-    )
-    names = {*map(bytes.decode, needed), "cuInit", "cuDriverGetVersion", "cuGetProcAddress_v2"}
-    (tmp_path / "driver.c").write_text(
-        "".join(f"int {name}(void) {{ __builtin_trap(); }}\n" for name in names)
-    )
+    linked = (Path(tvm.__file__).parent / cuda_toolkit.TVMS_LIBRARY).read_text("latin-1")
+    names = {*re.findall(r"\bcu[A-Z]\w+", linked), "cuInit", "cuDriverGetVersion", "cuGetProcAddress_v2"}
+    (tmp_path / "driver.c").write_text("".join(f"int {each}() {{ __builtin_trap(); }}\n" for each in names))
     subprocess.run(["cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"], cwd=tmp_path, check=True)
-    # This nvcc keeps the PTX, which the library holds compressed.
+    # This nvcc keeps the PTX of each call, which a library holds compressed.
     (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/nvcc").write_text(f'#!/bin/sh\nexec "{nvcc}" "$@" --keep --keep-dir "{tmp_path}"')
-    (tmp_path / "bin/nvcc").chmod(0o755)
-    variables = {"LD_LIBRARY_PATH": f"{tmp_path}:{runtime.parent}", "CUDA_PATH": str(tmp_path)}
-    subprocess.run(
-        [sys.executable, "-c", BUILD, tmp_path, NET], cwd=ROOT, env=os.environ | variables, check=True
+    (tmp_path / "bin/nvcc").write_text(
+        f'#!/bin/sh\nexec "{nvcc}" "$@" --keep --keep-dir "$(mktemp -dp {tmp_path})"'
     )
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    variables = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{runtime.parent}", "CUDA_PATH": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.compiler.codegen.with_cuda_runtime", tmp_path, NET]
+    subprocess.run(command, cwd=ROOT, env=variables, check=True)
 
-    (ptx,) = (path.read_text() for path in tmp_path.glob("*.ptx"))
-    assert ".target sm_87" in ptx and "div.rn.f32" in ptx
-    assert not re.search(r"(div|sin|lg2)\.approx", ptx)
-    assert b"__global__" not in (tmp_path / "model.so").read_bytes()
+    # One is the kernel's, which the model reused. The loader made the other, of the library with source.
+    listings = [path.read_text() for path in tmp_path.glob("*/*.ptx")]
+    assert len(listings) == 2
+    for ptx in listings:
+        assert ".target sm_87" in ptx and "div.rn.f32" in ptx
+        assert not re.search(r"(div|sin|lg2)\.approx", ptx)
+    assert b"__global__" not in (tmp_path / "compiled/model.so").read_bytes()
 
 
 @needs_nvcc

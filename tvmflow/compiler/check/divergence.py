@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from tvmflow.compiler.check import references
-from tvmflow.compiler.check.model_check import withheld
+from tvmflow.compiler.check.entry_check import withheld
 from tvmflow.compiler.check.precision import half_types_on_paths
 from tvmflow.compiler.frontend.importer import typed_tensors
 from tvmflow.compiler.measure.samples import samples_for

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvmflow.compiler.check import references
-from tvmflow.compiler.check.model_check import reference_of
+from tvmflow.compiler.check.entry_check import reference_of
 from tvmflow.compiler.check.precision import precisions_of
 from tvmflow.compiler.check.quantised import growing_noise
 from tvmflow.compiler.measure.samples import NUDGES, Arrays, nudged, samples_for

@@ -12,7 +12,7 @@ from tvmflow.domain.outcome import PARTS, Library
 from tvmflow.runtime import CompiledModel
 
 SECONDS = 1.5
-FEWEST_RUNS = 3
+FEWEST_RUNS, ENOUGH_RUNS = 3, 100
 
 Watched = Callable[[], list[tuple[str, float]]]
 """Calls each entry of a model once, and gives the kernels that ran, in their order, with their seconds."""
@@ -57,5 +57,5 @@ def by_task(run: Watched, job: ProfileModel) -> dict[str, float]:
     library, calls = job.compiled.library, {PARTS: 1, **job.calls}
     for kernel, count in Counter(kernel for kernel, _ in run()).most_common():
         calls.setdefault(library.tasks.get(kernel, ""), count / len(library.entries))
-    rounds = Rounds({"model": task_burst(run, library)}).play(FEWEST_RUNS, SECONDS)
+    rounds = Rounds({"model": task_burst(run, library)}).play(FEWEST_RUNS, SECONDS, ENOUGH_RUNS)
     return {task: rounds.seconds("model", task) / calls[task] for task in rounds.times.get("model", ())}

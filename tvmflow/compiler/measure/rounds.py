@@ -35,10 +35,13 @@ class Rounds:
     def __len__(self) -> int:
         return self.count
 
-    def play(self, rounds: int = FEWEST_ROUNDS, seconds: float = 0) -> "Rounds":
-        """Add at least so many rounds, for at least so long. Whoever ends one round begins the next."""
+    def play(self, rounds: int = FEWEST_ROUNDS, seconds: float = 0, enough: float = math.inf) -> "Rounds":
+        """Add at least so many rounds, for so long or until there are `enough`.
+
+        Whoever ends one round begins the next.
+        """
         names, last, deadline = list(self.bursts), self.count + rounds, time.perf_counter() + seconds
-        while self.count < last or time.perf_counter() < deadline:
+        while self.count < last or (time.perf_counter() < deadline and self.count < enough):
             start = -self.count % len(names)
             for place, name in enumerate(names[start:] + names[:start]):
                 if self.pause and len(names) > 1 and (place or not self.count):
