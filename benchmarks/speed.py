@@ -35,6 +35,9 @@ from tvmflow.journal.events import TrialPassed
 from tvmflow.journal.file import Reader, read_state
 from tvmflow.journal.folder import RunFolder
 from tvmflow.models import zoo
+from tvmflow.registry import flavor
+from tvmflow.registry.download import fetched, locate
+from tvmflow.registry.stored_source import stored_model
 from tvmflow.report.history import History
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -111,9 +114,11 @@ def benchmark(model, options, folder):
     if options.bfloat16:
         runs["bfloat16"] = Tuned(source, "--trials=0", "--precision=bfloat16")
     uris = {name: run.summary["model_uri"] for name, run in runs.items()}
-    environment = tuned.state.start.environment
+    environment, stored = tuned.state.start.environment, folder / tuned.summary["run_id"]
+    with fetched(locate(uris["tuned"])) as root:
+        stored_model(flavor.read_provenance(root), root, stored)
     rounds, errors, peak = in_fresh_process(
-        time_contenders, uris, tuned.folder.model, environment, options.seconds
+        time_contenders, uris, stored / "model", environment, options.seconds
     )
     peer = min(("onnxruntime", "openvino"), key=rounds.seconds)
     ratios = {
@@ -147,7 +152,7 @@ def benchmark(model, options, folder):
     if options.stock and model == "yolov11n":
         seconds = settings_from({"model": model, "time": options.stock}).time
         print(f"  valid trials a minute: {tuned.convolution_trials_a_minute():.0f}", end="", flush=True)
-        theirs = in_fresh_process(stock_trials, tuned.folder.model, environment, seconds)
+        theirs = in_fresh_process(stock_trials, stored / "model", environment, seconds)
         print(f", stock MetaSchedule {theirs:.0f}", flush=True)
     return {label: quartiles[1] for label, quartiles in ratios.items()}
 

@@ -45,7 +45,12 @@ def test_models_lists_target_latency_and_state(client, built, command):
         name="listed"
     )
     client.create_model_version("listed", str(built.folder))
-    _, first, second = (line.split() for line in command("models", "listed").splitlines())
+    _, first, second, _, _, moved = (line.split() for line in command("models", "listed").splitlines())
+    assert (moved[0], moved[3:5], moved[-5:]) == (
+        "listed@champion",
+        ["-", "1"],
+        ["no", "version", "had", "that", "alias"],
+    )
     assert first[:7] == ["listed", "1", "champion", built.environment.target_name, "12.5", "ms", "verified"]
     assert (second[3:6], first[-1], second[-1]) == (["sifive", "n/a", "unverified"], "yes", "no")
     assert [row["latency_ms"] for row in json.loads(command("models", "listed", "--json"))] == [12.5, None]

@@ -1,10 +1,11 @@
 import pytest
 
-from tvmflow.cli.progress import Progress, status_line
+from tvmflow.cli.progress import Progress
 from tvmflow.config.settings import Settings
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.state import RunState
+from tvmflow.workflows.progress import status_line
 
 
 @pytest.mark.parametrize(

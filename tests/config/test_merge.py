@@ -141,3 +141,29 @@ def test_a_bad_project_file_is_explained(tmp_path, content, said):
 def test_a_sweep_lists_parsed_values(project):
     expected = {"strategy": ["descent", f"{project / 'own.py'}:make"], "seed": [4]}
     assert read_sweep(project / "project.yaml") == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"tag": ["note=a, b=c", "empty="]}, {"note": "a, b=c", "empty": ""}),
+        ({"tag": "team=vision,data/set=v2"}, {"team": "vision", "data/set": "v2"}),
+        ({"tags": {"epoch": 7}}, {"epoch": "7"}),
+    ],
+)
+def test_tags_come_from_flags_from_one_parameter_or_from_python(given, expected):
+    assert settings_from({"model": "m", **given}).tag == expected
+
+
+def test_a_projects_tags_stay_as_typed_and_are_merged_by_key(tmp_path):
+    (tmp_path / "project.yaml").write_text("model: m\nrun_name: 0042\ntags: {build: 010, team: a}")
+    settings = settings_from({"model": tmp_path, "tag": ["team=b"]})
+    assert (settings.run_name, settings.tag) == ("0042", {"build": "010", "team": "b"})
+
+
+@pytest.mark.parametrize(
+    "tag", ["novalue", "a(b)=1", "../a=1", "a//b=1", "tvmflow.ending=x", f"a={'x' * 8001}"]
+)
+def test_a_tag_that_mlflow_would_refuse_is_refused_first(tag):
+    with pytest.raises(InputError, match="--tag"):
+        settings_from({"model": "m", "tag": [tag]})

@@ -65,7 +65,7 @@ def test_generated_values_keep_clear_of_poles(tmp_path):
 
 
 def test_data_fixes_shapes_and_takes_the_declared_types(tmp_path):
-    model = parse("(float[n,m] file) => (float[] y) { y = Relu(file) }")
+    model = parse("(float[time,m] file) => (float[] y) { y = Relu(file) }")
     values = np.asfortranarray(np.arange(6.0).reshape(2, 3))
     files = load(model, tmp_path, data=saved(tmp_path, values)).save(tmp_path / "run")
     with np.load(files.samples) as samples:

@@ -134,7 +134,7 @@ def test_two_mixes_are_two_models():
         (None, {"precision": "int8"}, r"calibrated on real inputs. Pass --data FOLDER"),
         (None, {"max_error": "1%"}, "needs --precision"),
         ({}, {"precision": "int8"}, "holds no .npz file"),
-        ({"a": {"x": (4, 6)}, "b": {"x": (3, 6)}}, {"precision": "auto"}, r"b.npz, 'x' has the shape 3x6"),
+        ({"a": {"x": (4, 6)}, "b": {"x": (3, 6)}}, {"precision": "auto"}, r"b.npz: 'x' has the shape 3x6"),
         ({"a": {"x": (4, 6)}, "b": {"X": (4, 6)}}, {"precision": "auto"}, r"b.npz has the arrays \['X'\]"),
         ({"a": {"x": (4, 6), "label": ()}}, {"precision": "auto"}, "label"),
         (None, {"precision": "auto", "error": "measure.py"}, "takes FILE.py:FUNCTION"),

@@ -107,6 +107,6 @@ def test_through_a_tracking_server_that_proxies_artifacts(built, store_template,
                 registration = FinishedRun(client, built, experiment=experiment).release(name="shared")
                 assert registration.version == number
             assert "side by side" in registration.alias_note
-            stored, _ = export("shared", tmp_path / "shipped")
+            stored = export("shared", tmp_path / "shipped")
             assert stored.location.startswith("mlflow-artifacts:")
             assert scale_of("shared") == scale_of(tmp_path / "shipped") == 2

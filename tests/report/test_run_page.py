@@ -12,7 +12,7 @@ from tvmflow.domain.failure import WHOLE_MODEL, Failure, FailureKind
 from tvmflow.journal import events
 from tvmflow.report import description, history, tables, text
 from tvmflow.report.advice import advise
-from tvmflow.report.run_charts import attempts_chart, run_charts
+from tvmflow.report.run_charts import _attempts, run_charts
 from tvmflow.report.run_page import run_page
 
 STORY = list(SyntheticRun(tasks=5, trials=30).story("0"))
@@ -39,7 +39,9 @@ def test_the_curve_follows_the_state_after_every_entry():
 def test_a_run_can_be_drawn_and_described_at_every_moment():
     for length in range(len(STORY) + 1):
         folded = history_of(STORY[:length])
-        assert all(chart.figure["data"] for chart in run_charts(folded, tables.task_rows(folded.state)))
+        assert all(
+            chart.figure["data"] for chart in run_charts(folded, tables.task_rows(folded.state)).values()
+        )
         assert description.SIGNATURE in description.describe(folded.state)
     assert "never started" in run_page(history_of([]))
 
@@ -69,7 +71,7 @@ def test_nothing_unmeasured_looks_measured():
     folded = history_of(untimed)
     rows = tables.task_rows(folded.state)
     assert {(row.total_ms, row.share, row.gflops, row.first_latency_ms) for row in rows} == {(None,) * 4}
-    assert [chart.title for chart in run_charts(folded, rows)] == [
+    assert [chart.title for chart in run_charts(folded, rows).values()] == [
         "Trials by outcome",
         "Where the run's time went",
     ]
@@ -110,7 +112,7 @@ def test_trials_that_were_only_counted_belong_to_their_task():
     folded = history_of([*first_schedules, events.TrialsCounted(task=STORY[5].task, count=64)])
     rows = tables.task_rows(folded.state)
     assert rows[0].trials == folded.state.trials == 64
-    assert "Trials by outcome" not in [chart.title for chart in run_charts(folded, rows)]
+    assert "Trials by outcome" not in [chart.title for chart in run_charts(folded, rows).values()]
 
 
 def test_noise_is_mentioned_only_when_timings_scatter():
@@ -127,7 +129,7 @@ def test_a_long_list_of_failures_fits_the_description():
     assert description.SIGNATURE in description.describe(state)
     assert len(description.describe(state)) <= description.MAX_LENGTH
     assert [row.attempt for row in tables.failure_rows(state) if row.task == WHOLE_MODEL] == list(range(50))
-    assert attempts_chart(state).figure["layout"]["yaxis"]["ticktext"][0] == WHOLE_MODEL
+    assert _attempts(state).figure["layout"]["yaxis"]["ticktext"][0] == WHOLE_MODEL
 
 
 @settings(max_examples=200)

@@ -118,7 +118,7 @@ def test_a_journal_of_the_first_release(tmp_path):
 
 def test_autotvm_knobs_stay_comments(tmp_path):
     (tmp_path / "autotvm.log").write_text(samples.AUTOTVM)
-    work = log_import.read(tmp_path / "autotvm.log")
+    (work,) = log_import.read(tmp_path / "autotvm.log")
     start = next(iter(SyntheticRun().story("run")))
     state = History.of(entries_of(start, work, pair_tasks(work)[0], ())).state
     lines = written(state, tmp_path).read_text().splitlines()

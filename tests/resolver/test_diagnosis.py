@@ -10,7 +10,7 @@ from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.failure import Failure, FailureKind, Fault
 from tvmflow.domain.task import Workload
 from tvmflow.journal.events import TrialFailed
-from tvmflow.resolver import diagnosis, scripts
+from tvmflow.resolver import diagnosis, plain_words, scripts
 
 
 def raised(message, error_type="InternalError", **fields):
@@ -51,7 +51,7 @@ def test_the_kind_follows_from_the_evidence(step, fault, kind):
 def test_an_unknown_failure_keeps_its_full_text():
     text = "odd " * 5000
     failure, _ = diagnosis.of_trials([failed_trial("run", raised(text, None))])
-    assert failure.evidence.error == text and len(failure.cause) < 500
+    assert failure.evidence.error == text and len(failure.cause) < 600
 
 
 def test_mixed_failures_are_diagnosed_by_the_commonest():
@@ -79,3 +79,16 @@ def test_the_stage_comes_from_the_worker_and_not_from_a_traceback():
     assert (unstaged.kind, unstaged.evidence.stage) == ("graph_stage", "compile")
     assert diagnosis.of_model("compile", fault.changed(stage="export")).kind == "export"
     assert diagnosis.of_model("extract", fault.changed(stage="import")).evidence.stage == "import"
+
+
+@pytest.mark.parametrize(
+    "sentence", [*plain_words.BY_KIND.values(), *(s.sentence for s in plain_words.SIGNS)]
+)
+def test_an_opening_is_one_sentence_that_says_what_to_do(sentence):
+    assert ", so " in sentence and ". " not in sentence and sentence.endswith(".")
+
+
+def test_every_kind_starts_plainly_and_tvms_text_follows():
+    assert plain_words.BY_KIND.keys() == set(FailureKind)
+    failure, _ = diagnosis.of_trials([failed_trial("build", raised("Check failed: (op) is false"))])
+    assert failure.cause.startswith("TVM can't compile this") and failure.cause.endswith("(op) is false")

@@ -31,8 +31,8 @@ def own_store(template, folder):
         yield mlflow.MlflowClient()
 
 
-def open_run(run, **options):
-    return opening.open_run(run.settings, run.model, run.environment, **options)
+def open_run(run, run_name=None, **options):
+    return opening.open_run(run.settings.changed(run_name=run_name), run.model, run.environment, **options)
 
 
 def sync_journal(run_id, happenings=None, **options):

@@ -11,7 +11,6 @@ from tests.registry.releases import INPUTS, FinishedRun
 from tests.registry.test_flavor_serving import mlflow_server
 from tests.runtime.libraries import affine, build, parse
 from tvmflow.registry import model_versions, tags
-from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.rebuild import rebuild
 from tvmflow.workflows.verify import verify
 
@@ -67,6 +66,6 @@ def test_a_first_release_version_that_fails_only_todays_check_serves_until_its_r
     assert "NaN" in version.tags[tags.NEEDS_REBUILD]
     assert mlflow.pyfunc.load_model("models:/old@staging").predict(np.float32([1, 2, 3, -4]))["y"].sum() == 6
 
-    assert rebuild("models:/old/1", {"threads": 1}, Observer()).verified
+    assert rebuild("models:/old/1", threads=1).verified
     assert model_versions.find(client, "old", 2).aliases == ("champion", "staging")
     assert np.isnan(tvmflow.load_model("old@staging")(np.full(4, np.nan, "float32"))["y"]).all()

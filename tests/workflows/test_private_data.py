@@ -18,7 +18,6 @@ from tvmflow.compiler.dispatch import handle
 from tvmflow.journal.folder import RunFolder
 from tvmflow.registry.download import locate
 from tvmflow.workflows.export import export
-from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.rebuild import rebuild
 from tvmflow.workflows.verify import verify
 
@@ -73,17 +72,17 @@ def test_they_reach_the_store_only_when_asked(store, tmp_path):
     provenance = json.loads((folder / "provenance.json").read_text())
     del provenance["samples"]
     (folder / "provenance.json").write_text(json.dumps(provenance))
-    assert not holds(Path(locate(rebuild(kept, {"threads": 1}, Observer()).model_uri).location), SALARIES)
+    assert not holds(Path(locate(rebuild(kept, threads=1).model_uri).location), SALARIES)
 
 
 @pytest.mark.scenario
 def test_where_generated_samples_cannot_drive_the_model_they_are_asked_for(store, tmp_path):
     assert tune(tmp_path, PICKY, IDS).verified
-    for command in (verify, lambda address: rebuild(address, {}, Observer())):
+    for command in (verify, rebuild):
         with pytest.raises(tvmflow.InputError, match="Pass them with --data"):
             command("net")
     assert verify("net", data=str(tmp_path / "data.npz")).verified
-    assert rebuild("net", {"data": tmp_path / "data.npz", "threads": 1}, Observer()).verified
+    assert rebuild("net", data=tmp_path / "data.npz", threads=1).verified
     assert not holds(store, IDS)
 
 

@@ -9,7 +9,6 @@ import tvmflow
 from tests.support.tracked import own_store
 from tvmflow.registry import model_versions
 from tvmflow.registry.download import locate
-from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.rebuild import rebuild
 from tvmflow.workflows.verify import verify
 
@@ -54,7 +53,7 @@ def test_verify_and_rebuild_use_the_stored_module(client):
     set_factor(5.0)
     assert verify("net").verified
     Path("net.py").unlink()
-    np.testing.assert_array_equal(result_of(rebuild("net", {"threads": 1}, Observer())), first)
+    np.testing.assert_array_equal(result_of(rebuild("net", threads=1)), first)
     assert (
         len({version.tags["tvmflow.model_sha256"] for version in model_versions.versions(client, "net")}) == 1
     )
@@ -66,9 +65,9 @@ def test_a_version_without_its_module_is_left_alone_once_its_source_gives_anothe
     Path(locate("net").location, "source/returned.json").unlink()  # As the first release stored it.
     before = model_versions.versions(client, "net")
     set_factor(5.25)
-    for command in (verify, lambda address: rebuild(address, {}, Observer())):
+    for command in (verify, rebuild):
         with pytest.raises(tvmflow.InputError, match="now gives another module or other weights"):
             command("net")
     assert (model_versions.versions(client, "net"), len(client.search_runs(["0"]))) == (before, 1)
     set_factor(2.0)
-    np.testing.assert_array_equal(result_of(rebuild("net", {"threads": 1}, Observer())), 2 * ONES)
+    np.testing.assert_array_equal(result_of(rebuild("net", threads=1)), 2 * ONES)

@@ -12,7 +12,7 @@ from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.summary import summarise
 from tvmflow.workflows.observer import Observer
-from tvmflow.workflows.sweep import sweep
+from tvmflow.workflows.sweep import run_sweep
 
 OWN_STRATEGY = """
 from tvm.s_tir import meta_schedule as ms
@@ -39,22 +39,22 @@ def test_a_bad_grid_is_refused_before_any_run(tmp_path, monkeypatch, grid, optio
     monkeypatch.chdir(tmp_path)
     (tmp_path / "project.yaml").write_text(f"model: segnet\n{grid}")
     with pytest.raises(InputError, match=words):
-        sweep(tmp_path, options, Observer())
+        run_sweep(tmp_path, options, Observer())
     assert not (tmp_path / "mlflow.db").exists()
 
 
 def test_a_folder_without_a_project_is_refused(tmp_path):
     with pytest.raises(InputError, match="is no project"):
-        sweep(tmp_path, {}, Observer())
+        run_sweep(tmp_path, {}, Observer())
 
 
 def test_arms_alternate_and_one_that_is_refused_stops_no_other(store_template, tmp_path, monkeypatch):
-    def made_up_tuning(settings, observer, parent_run_id, run_name):
+    def made_up_tuning(settings, observer, parent_run_id):
         asked.append((settings.seed, settings.layout, settings.reuse, settings.registers, settings.trials))
         if (settings.seed, settings.layout) == (1, "channels_first"):
             raise InputError("Refused.")
         run = SyntheticRun(tasks=1, trials=3, slowdown=len(asked))
-        run_id = track(run, parent_run_id=parent_run_id, run_name=run_name)
+        run_id = track(run, parent_run_id=parent_run_id, run_name=settings.run_name)
         return summarise(read_state(RunFolder.of(run_id).journal))
 
     asked = []
@@ -63,7 +63,7 @@ def test_arms_alternate_and_one_that_is_refused_stops_no_other(store_template, t
         "model: segnet\nreuse: true\nalias: champion\nsweep: {layout: [nhwc, nchw], seed: [0, 1]}"
     )
     with own_store(store_template, tmp_path) as client:
-        result, page = sweep(tmp_path, {"trials": "3", "time": None}, Observer())
+        result, page = run_sweep(tmp_path, {"trials": "3", "time": None}, Observer())
     layouts = ("channels_last", "channels_first")
     assert asked == [(seed, layout, False, False, 3) for seed in (0, 1) for layout in layouts]
     assert [(arm.finished, arm.failed) for arm in result.arms] == [(2, 0), (1, 1)]
@@ -131,8 +131,8 @@ def test_sync_ends_a_killed_sweep_with_what_its_finished_runs_found(store_templa
 def test_sync_finds_a_sweep_that_lost_its_store_and_counts_its_last_run(
     store_template, tmp_path, monkeypatch
 ):
-    def tuned_and_then_cut_off(settings, observer, parent_run_id, run_name):
-        track(SyntheticRun(tasks=1, trials=3), parent_run_id=parent_run_id, run_name=run_name)
+    def tuned_and_then_cut_off(settings, observer, parent_run_id):
+        track(SyntheticRun(tasks=1, trials=3), parent_run_id=parent_run_id, run_name=settings.run_name)
         assert "No run is waiting" in run_command("sync")
         patch.setenv("MLFLOW_TRACKING_URI", "nowhere://")
         raise KeyboardInterrupt
@@ -141,7 +141,7 @@ def test_sync_finds_a_sweep_that_lost_its_store_and_counts_its_last_run(
     (tmp_path / "project.yaml").write_text("model: segnet\nsweep: {layout: [nhwc, nchw]}")
     with own_store(store_template, tmp_path) as client:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            sweep(tmp_path, {}, Observer())
+            run_sweep(tmp_path, {}, Observer())
         (parent,) = client.search_runs(["0"], "attributes.status = 'RUNNING'")
         assert "stopped after 1 of its 2 runs" in run_command("sync")
         assert not RunFolder.of(parent.info.run_id).root.exists()

@@ -1,5 +1,6 @@
 """What the terminal says when a run has ended."""
 
+from tvmflow.domain.failure import FailureKind
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
 from tvmflow.report import text, verdict
@@ -17,7 +18,9 @@ def ending_lines(state: RunState) -> list[str]:
         *filter(None, [verdict.inputs_tried(state)]),
         verdict.work_done(state),
     ]
-    for failure in summary.failures[:MOST_FAILURES]:
+    # A task that only never had its turn says least about what went wrong.
+    failures = sorted(summary.failures, key=lambda failure: failure.kind is FailureKind.STARVED)
+    for failure in failures[:MOST_FAILURES]:
         remedy = f" Tried: {failure.remedy}" if failure.remedy else ""
         lines.append(f"  {failure.task} ({failure.outcome}): {failure.cause}{remedy}")
     if more := len(summary.failures[MOST_FAILURES:]):

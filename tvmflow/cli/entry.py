@@ -11,7 +11,14 @@ from typing import Annotated, NoReturn
 import typer
 
 from tvmflow import __version__
-from tvmflow.cli import import_commands, model_commands, run_commands, tune_commands
+from tvmflow.cli import (
+    import_commands,
+    model_commands,
+    question_commands,
+    run_commands,
+    store_commands,
+    tune_commands,
+)
 from tvmflow.cli.repeats import Command
 from tvmflow.cli.signals import interruptible
 from tvmflow.config.secrets import redact, redact_error
@@ -30,7 +37,14 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
-    for commands in (tune_commands, run_commands, import_commands, model_commands):
+    for commands in (
+        tune_commands,
+        run_commands,
+        question_commands,
+        import_commands,
+        model_commands,
+        store_commands,
+    ):
         commands.register(app)
     for command in app.registered_commands:
         command.cls = Command

@@ -1,4 +1,4 @@
-"""The commands for stored models: `models`, `promote`, `verify`, `rebuild` and `export`."""
+"""The commands for stored models: `models`, `promote`, `rollback`, `verify`, `rebuild` and `export`."""
 
 import json
 import shlex
@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tvmflow.cli.shared_options import Json, as_for_tune
-from tvmflow.cli.tables import print_table
+from tvmflow.cli.shared_options import Json, RunName, Tags, as_for_tune
+from tvmflow.cli.tables import print_table, printable
 from tvmflow.cli.watching import watch
-from tvmflow.config.options import BY_NAME, parse_options
-from tvmflow.errors import InputError
+from tvmflow.config.options import BY_NAME
 
 if TYPE_CHECKING:
     from tvmflow.registry.listing import ListedVersion
 
-DATA_HELP = "An .npz of sample inputs, or a folder of them, in place of those stored with the model."
+DATA_HELP = "An .npz of one or more samples, or a folder of them, in place of those stored with the model."
 Address = Annotated[
     str, typer.Argument(metavar="MODEL_URI", help="models:/NAME/VERSION, models:/NAME@ALIAS, or NAME.")
 ]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (models, promote, verify, rebuild, export):
+    for command in (models, promote, rollback, verify, rebuild, export):
         app.command()(command)
 
 
@@ -31,13 +30,13 @@ def models(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this model.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the registered versions, with their target, latency and state."""
+    """List the registered versions, with their target, latency and state, and the moves of their aliases."""
     from tvmflow.registry.listing import list_versions
     from tvmflow.report import text
 
     rows = list_versions(name)
     if as_json:
-        typer.echo(json.dumps([row.model_dump() for row in rows], indent=2))
+        typer.echo(json.dumps([row.model_dump(mode="json") for row in rows], indent=2))
         return
     if not rows:
         typer.echo("No compiled model is registered. `tvmflow tune MODEL` makes one.")
@@ -47,6 +46,38 @@ def models(
     for row in rows:
         if row.missing_files:
             typer.echo(f"{row.model_uri} can't run: {row.missing_files}.")
+    if moves := _moves(rows, only_last=name is None):
+        typer.echo()
+        print_table(text.TextTable(["Alias", "Moved", "From", "To", "By", "Why"], moves))
+
+
+def _moves(rows: "list[ListedVersion]", only_last: bool) -> list[list[str]]:
+    """The newest come first."""
+    moves = sorted((move for row in rows for move in row.alias_moves), key=lambda move: move.time)
+    last = {(move.name, move.alias): move for move in moves}
+    unrecorded = [
+        [
+            f"{row.name}@{alias}",
+            "unknown",
+            "-",
+            str(row.version),
+            "-",
+            "moved by another program, or before moves were recorded",
+        ]
+        for row in rows
+        for alias in row.aliases
+        if (row.name, alias) not in last or last[row.name, alias].version != row.version
+    ]
+    return unrecorded + [
+        [
+            f"{move.name}@{move.alias}",
+            f"{move.time.astimezone():%Y-%m-%d %H:%M}",
+            *(str(each or "-") for each in (move.previous, move.version, move.user)),
+            move.why,
+        ]
+        for move in reversed(moves)
+        if not only_last or move is last[move.name, move.alias]
+    ]
 
 
 def _cells(row: "ListedVersion") -> list[str]:
@@ -72,8 +103,17 @@ def promote(
     """Point an alias at a version."""
     from tvmflow.workflows.promote import promote
 
-    alias = str(parse_options({"alias": alias}, ()).get("alias", "champion"))
-    typer.echo(promote(address, alias, unverified))
+    typer.echo(str(promote(address, alias, unverified)))
+
+
+def rollback(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The registered model.")],
+    alias: Annotated[str, typer.Option(metavar="ALIAS", help="The alias to move.")] = "champion",
+) -> None:
+    """Move an alias back to the version that it named before."""
+    from tvmflow.workflows.promote import rollback
+
+    typer.echo(str(rollback(name, alias)))
 
 
 def verify(
@@ -92,11 +132,9 @@ def verify(
     from tvmflow.domain.model import SEEDED_NOTICE
     from tvmflow.domain.outcome import REFERENCE_NAMES, inputs_tried
     from tvmflow.report import text
-    from tvmflow.workflows.verify import record_result, verify
+    from tvmflow.workflows.verify import verify
 
-    if checked and (measure or data):
-        raise InputError("--result records a check that is done, so it takes neither --measure nor --data.")
-    result = record_result(address, checked) if checked else verify(address, measure, data)
+    result = verify(address, measure=measure, data=data, result=checked)
     verb = "agrees" if all(output.agrees for output in result.outputs) else "DISAGREES"
     kinds = (*result.also, result.reference)
     lines = [f"{result.model_uri} {verb} with {' and '.join(REFERENCE_NAMES[kind] for kind in kinds)}."]
@@ -115,7 +153,9 @@ def verify(
 
 def rebuild(
     address: Address,
-    target: Annotated[str | None, as_for_tune("target")] = None,
+    target: Annotated[
+        list[str] | None, as_for_tune("target", "As for tune. Repeat it for a version of each.")
+    ] = None,
     measure: Annotated[str | None, as_for_tune("measure")] = None,
     threads: Annotated[str | None, as_for_tune("threads")] = None,
     time: Annotated[str | None, as_for_tune("time", "Also search for this long. Default: no search.")] = None,
@@ -123,14 +163,16 @@ def rebuild(
     axis: Annotated[list[str] | None, as_for_tune("axis", "Other sizes for a dynamic axis.")] = None,
     data: Annotated[str | None, as_for_tune("data", DATA_HELP)] = None,
     store_data: Annotated[bool, typer.Option("--store-data", help=BY_NAME["store_data"].help)] = False,
+    run_name: RunName = None,
+    tag: Tags = None,
     as_json: Json = False,
 ) -> None:
     """Make a new version from a stored model's source, with those of its records that still apply."""
-    from tvmflow.workflows.rebuild import rebuild
+    from tvmflow.workflows.rebuild import rebuild_for
 
-    options = {"target": target, "measure": measure, "threads": threads, "time": time, "alias": alias}
-    inputs = {"axis": axis or None, "data": data, "store_data": store_data or None}
-    watch(lambda observer: rebuild(address, options | inputs, observer), as_json)
+    options = {"measure": measure, "threads": threads, "time": time, "alias": alias, "run_name": run_name}
+    inputs = {"axis": axis or None, "data": data, "store_data": store_data or None, "tag": tag or None}
+    watch(lambda observer: rebuild_for(address, target or [None], options | inputs, observer), as_json)
 
 
 def export(
@@ -153,13 +195,12 @@ def export(
     """Write the library, its loader, and an example that runs it with TVM's runtime alone."""
     from tvmflow.workflows.export import EXAMPLE_FILE, export
 
-    stored, manifest = export(address, folder, standalone=standalone, runtime=runtime or (), data=data)
-    typer.echo(
-        f"Exported {stored.uri}, built for {manifest.target_name} ({manifest.architecture}), to {folder}."
-    )
-    if stored.version and stored.version.state != "verified":
-        typer.echo(f"Its state is: {stored.version.state}.")
-    if stored.version and stored.version.weights == "seeded":
+    done = export(address, folder, standalone=standalone, runtime=runtime or (), data=data)
+    typer.echo(f"Exported {done.model_uri}, built for {done.target} ({done.architecture}), to {folder}.")
+    typer.echo(printable(str(done.origin)))
+    if done.state != "verified":
+        typer.echo(f"Its state is: {done.state}.")
+    if done.seeded:
         typer.echo("Its weights are seeded, not trained.")
     if standalone:
         typer.echo(f"Check it on its machine: make -C {shlex.quote(str(folder))} check")

@@ -1,4 +1,4 @@
-"""The commands that read, compare and mend runs: `runs`, `report`, `compare`, `sweep`, `sync`, `relocate`."""
+"""The commands that read and compare runs: `runs`, `report`, `compare` and `sweep`."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tvmflow.cli.shared_options import Json, as_for_tune
+from tvmflow.cli.shared_options import Experiment, Json, RunName, Tags, as_for_tune
 from tvmflow.cli.tables import print_comparison, print_table
 from tvmflow.config import values
 from tvmflow.errors import InputError
@@ -18,13 +18,15 @@ Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page 
 
 
 def register(app: typer.Typer) -> None:
-    for command in (runs, report, compare, sweep, sync, relocate):
+    for command in (runs, report, compare, sweep):
         app.command()(command)
 
 
 def runs(
-    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help="Only this model's runs.")] = None,
-    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Only this experiment's.")] = None,
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="A source's name, or a registered one.")
+    ] = None,
+    experiment: Experiment = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="The most to list.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -71,6 +73,9 @@ def compare(
         str | None,
         typer.Option(metavar="5%", help="Exit with 1 if a run is this much slower than the first."),
     ] = None,
+    measure: Annotated[
+        str | None, typer.Option(metavar="local", help="Time the runs' models again, side by side.")
+    ] = None,
     every_task: Annotated[bool, typer.Option("--all", help=f"List all tasks, not {SHOWN_TASKS}.")] = False,
 ) -> None:
     """Compare runs with the first: their results, their settings, and the tasks that made the difference."""
@@ -78,15 +83,11 @@ def compare(
         limit = None if fail_if_slower is None else values.fraction(fail_if_slower)
     except InputError as error:
         raise InputError(f"--fail-if-slower {error}") from None
-    from tvmflow.report.comparison import compare_runs
-    from tvmflow.report.comparison_views import comparison_page
-    from tvmflow.workflows.compare import digests_of
-    from tvmflow.workflows.report import save_page
+    from tvmflow.cli.progress import Progress
+    from tvmflow.workflows.compare import comparison_of
 
-    digests = digests_of(runs)
-    comparison = compare_runs(digests)
-    if html:
-        save_page(comparison_page(comparison, digests), html)
+    with Progress() as progress:
+        comparison = comparison_of(runs, html, measure, progress)
     if as_json:
         typer.echo(comparison.model_dump_json(indent=2))
     else:
@@ -105,6 +106,8 @@ def sweep(
     task_trials: Annotated[str | None, as_for_tune("task_trials")] = None,
     tasks: Annotated[str | None, as_for_tune("tasks")] = None,
     experiment: Annotated[str | None, as_for_tune("experiment")] = None,
+    run_name: RunName = None,
+    tag: Tags = None,
     html: Html = None,
     as_json: Json = False,
 ) -> None:
@@ -113,7 +116,7 @@ def sweep(
     from tvmflow.report.arms import arms_table
     from tvmflow.tracking.links import run_link
     from tvmflow.workflows.report import save_page
-    from tvmflow.workflows.sweep import sweep
+    from tvmflow.workflows.sweep import run_sweep
 
     options = {
         "time": time,
@@ -121,9 +124,11 @@ def sweep(
         "task_trials": task_trials,
         "tasks": tasks,
         "experiment": experiment,
+        "run_name": run_name,
+        "tag": tag or None,
     }
     with Progress() as progress:
-        result, page = sweep(project, options, progress)
+        result, page = run_sweep(project, options, progress)
     if as_json:
         typer.echo(result.model_dump_json(indent=2))
     else:
@@ -136,39 +141,3 @@ def sweep(
     if html:
         save_page(page, html)
     raise typer.Exit(1 if result.errors else 0)
-
-
-def sync(
-    run: Annotated[
-        str | None,
-        typer.Argument(metavar="[RUN_ID]", help="Default: every run here that the store lacks parts of."),
-    ] = None,
-) -> None:
-    """Complete a run or a sweep in the store after an outage or a kill, and register a model that waits."""
-    from tvmflow.cli.ending import ending_lines
-    from tvmflow.report.arms import arms_table
-    from tvmflow.tracking.links import run_link
-    from tvmflow.workflows.sweep import SweepResult
-    from tvmflow.workflows.sync import sync, unsynced_runs
-
-    waiting = [run] if run else list(unsynced_runs())
-    for reference in waiting:
-        synced = sync(reference)
-        if isinstance(synced, SweepResult):
-            typer.echo("\nThe sweep is ended. Medians over seeds, with their intervals:\n")
-            print_table(arms_table(synced.arms))
-            typer.echo("\n".join(["", *synced.errors, f"Sweep: {run_link(synced.run_id)}"]))
-        elif synced:
-            typer.echo("\n".join(ending_lines(synced)))
-    typer.echo("\nThe store is up to date." if waiting else "No run is waiting for this store.")
-
-
-def relocate() -> None:
-    """Point an SQLite store at its files, after the folder that holds both was moved."""
-    from tvmflow.tracking import moved_store
-    from tvmflow.tracking.store import reaching_store
-
-    with reaching_store(may_have_moved=True) as client:
-        moves = moved_store.relocate(client.tracking_uri)
-    lines = [f"The store now looks in {new} for what was in {old}." for old, new in moves.items()]
-    typer.echo("\n".join(lines) or "This store hasn't moved.")

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from tvmflow.report.text import TextTable
 
 
+def printable(text: str) -> str:
+    """Keep what others have stored from steering the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def print_table(table: "TextTable", styles: Mapping[str, str] | None = None) -> None:
     """A header of empty names isn't printed. `styles` has a Rich style for cells that hold some texts."""
     from rich.console import Console
@@ -19,11 +24,12 @@ def print_table(table: "TextTable", styles: Mapping[str, str] | None = None) -> 
 
     drawn = Table(box=None, pad_edge=False, show_header=any(table.header))
     for name in table.header:
-        numeric = name.endswith((" ms", "change", "Speed-up", "Trials"))
+        numeric = name.endswith(
+            (" ms", "change", "Speed-up", "Trials", "Rank", "GFLOPS", "Count", "Size", "Freed", "free")
+        )
         drawn.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
     for row in table.rows:
-        cells = ("".join(c if c.isprintable() else " " for c in cell) for cell in row)
-        drawn.add_row(*(Text(cell, (styles or {}).get(cell, "")) for cell in cells))
+        drawn.add_row(*(Text(cell, (styles or {}).get(cell, "")) for cell in map(printable, row)))
     # Lines that go to a file or a pipe stay whole.
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:

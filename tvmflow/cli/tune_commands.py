@@ -39,7 +39,7 @@ def resume(
     """Continue an interrupted run, or give a finished one more time."""
     from tvmflow.workflows.resume import resume_run
 
-    watch(lambda observer: resume_run(run, time, observer, executor), as_json)
+    watch(lambda observer: [resume_run(run, time, observer, executor)], as_json)
 
 
 def doctor(
@@ -81,7 +81,7 @@ def _tune(options: dict[str, object], as_json: bool, *folders: Path) -> None:
     from tvmflow.workflows.tune import run_tuning
 
     settings = settings_from(options, folders)
-    watch(lambda observer: run_tuning(settings, observer), as_json)
+    watch(lambda observer: [run_tuning(settings, observer)], as_json)
 
 
 def _parameter(option: Option) -> inspect.Parameter:

@@ -22,6 +22,7 @@ HANDLERS = {
     "SplitWorkload": "lowering.split:split_workload",
     "Propose": "search.propose:propose",
     "Build": "codegen.kernel:build_kernel",
+    "ShowCode": "codegen.listing:show_code",
     "Measure": "measure.kernel:measure_kernel",
     "Compile": "codegen.model:compile_model",
     "DescribeOutputs": "measure.outputs:describe_outputs",

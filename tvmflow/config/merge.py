@@ -33,7 +33,7 @@ def settings_from(given: Mapping[str, object], folders: Sequence[Path] = ()) -> 
 
 
 def over(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
-    """Each shape, axis and argument stands by itself."""
+    """Each shape, axis, argument and tag stands by itself."""
     names = (option.name for option in OPTIONS if option.is_repeatable)
     return weaker | stronger | {name: weaker.get(name, {}) | stronger.get(name, {}) for name in names}
 
@@ -63,8 +63,8 @@ def _refuse_contradictions(options: dict[str, Any]) -> None:
             raise InputError(
                 f"{flag} is about what lower precision costs, so it needs --precision, such as auto."
             )
+    if "alias" in options and not options.get("register", True) and "fail_if_slower" not in options:
+        raise InputError("--alias needs a registered version, so it can't go with --no-register.")
     for name, flag in (("alias", "--alias"), ("fail_if_slower", "--fail-if-slower")):
-        if name in options and not options.get("register", True):
-            raise InputError(f"{flag} needs a registered version, so it can't go with --no-register.")
         if name in options and options.get("measure") == "none":
             raise InputError(f"{flag} needs a verified and timed model, so it can't go with --measure none.")

@@ -16,6 +16,7 @@ from tvmflow.python_address import python_address
 
 MAX_COUNT = 10**9
 MAX_THREADS = 4096
+MAX_RUN_NAME = 250
 _FILE_SUFFIXES = (".onnx", ".pt2", ".npz", ".py", ".yaml", ".yml")
 _LAYOUT_NICKNAMES = {"nhwc": "channels_last", "nchw": "channels_first"}
 
@@ -33,7 +34,7 @@ class Option:
     @property
     def is_repeatable(self) -> bool:
         """Its value is a dict, to which each use of the option adds."""
-        return "NAME=" in (self.metavar or "")
+        return "=" in (self.metavar or "")
 
     @property
     def flag(self) -> str:
@@ -70,6 +71,12 @@ def _model_name(value: object) -> str:
     name = values.text(value)
     if re.search(r'[/\\:@?#"]', name) or name in (".", ".."):
         raise InputError(f"can't be {name!r}: a model's address has no room for any of / \\ : @ ? # \".")
+    return name
+
+
+def _run_name(value: object) -> str:
+    if len(name := values.text(value)) > MAX_RUN_NAME:
+        raise InputError(f"has {len(name):,} characters, and MLflow takes at most {MAX_RUN_NAME}.")
     return name
 
 
@@ -162,6 +169,10 @@ OPTIONS = (
     Option("strict", None, values.flag, "Allow no default schedule, and no part in ONNX Runtime."),
     Option("remedies", "FILE.py:NAME", values.text, "Your own remedies, tried first.", names_file=True),
     Option("experiment", "NAME", values.text, "The MLflow experiment."),
+    Option(
+        "run_name", "NAME", _run_name, "The MLflow run's name. Default: the model, the target and its id."
+    ),
+    Option("tag", "KEY=VALUE", values.tags, "A tag of the MLflow run. Repeatable."),
     Option("config", "FILE", values.text, "A YAML file of options. Those given here win.", names_file=True),
 )
 BY_NAME = {option.name: option for option in (MODEL, *OPTIONS)}
@@ -191,6 +202,7 @@ def parse_options(given: Mapping[str, object], folders: Sequence[Path]) -> dict[
 
 def _find(key: str) -> tuple[Option, bool]:
     name = key.strip().lower().lstrip("-").replace("-", "_")
+    name = "tag" if name == "tags" else name  # As in MLflow's Python functions.
     if name in BY_NAME:
         return BY_NAME[name], False
     if (switch := BY_NAME.get(name.removeprefix("no_"))) and switch.metavar is None:

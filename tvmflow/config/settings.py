@@ -61,3 +61,5 @@ class Settings(Frozen):
     remedies: str | None = None
     """`FILE.py:NAME` of the user's own remedies."""
     experiment: str | None = None
+    run_name: str | None = None
+    tag: dict[str, str] = {}

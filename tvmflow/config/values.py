@@ -9,6 +9,7 @@ import json
 import math
 import operator
 import os
+import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -21,6 +22,7 @@ from tvmflow.errors import InputError, did_you_mean
 Shape = tuple[int, ...]
 
 MOST_SHOWN = 200
+MAX_TAG_VALUE = 8000
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _UNIT_SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -209,6 +211,35 @@ def arguments(value: object) -> dict[str, Any]:
 
     pairs = _assignments(value, r"[A-Za-z_]\w*", "tile=16")
     return without_repeats([(name, plain(name, literal(given))) for name, given in pairs])
+
+
+def tags(value: object) -> dict[str, str]:
+    """Read `KEY=VALUE`. Each item of a list is one tag, whatever its value holds."""
+    if isinstance(value, list | tuple):
+        items = [item if isinstance(item, Mapping) else _tag_of(str(item)) for item in value]
+        pairs = [(str(key), given) for item in items for key, given in item.items()]
+    else:
+        pairs = _assignments(value, r"[\w./-]+", "team=vision")
+    for key, given in pairs:
+        # MLflow's own rules, which it would apply only once the model has been loaded.
+        if not re.fullmatch(r"(?!\.\.|/|\.$)[\w./ :-]{1,250}", key) or posixpath.normpath(key) != key:
+            raise InputError(
+                f"can't have the key {shown(key)}. Use up to 250 letters, digits and spaces, and _ - . : /."
+            )
+        if key.startswith(("tvmflow.", "mlflow.")):
+            raise InputError(
+                f"can't have the key {key!r}, since {key.partition('.')[0]} sets such tags itself."
+            )
+        if isinstance(given, Mapping | list | tuple) or len(str(given)) > MAX_TAG_VALUE:
+            raise InputError(f"must give {key!r} one text of up to {MAX_TAG_VALUE:,} characters.")
+    return without_repeats([(key, "" if given is None else str(given)) for key, given in pairs])
+
+
+def _tag_of(typed: str) -> dict[str, str]:
+    key, is_assigned, given = typed.partition("=")
+    if not is_assigned:
+        raise InputError(f"needs a key and its value, as in team=vision, not {shown(typed)}.")
+    return {key.strip(): given}
 
 
 def _assignments(value: object, name: str, example: str) -> list[tuple[str, object]]:

@@ -6,6 +6,8 @@ from typing import Any
 from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.task import Task
 
+NOT_RECORDED = "not recorded"
+"""The device and the versions of imported work whose files don't name them."""
 NO_LOOP_VECTORISER = "-vectorize-loops:bool=0"
 """LLVM 22's loop vectoriser can read `x[j % 3, i % 4]` as `x[j % 3, i]`."""
 

@@ -154,6 +154,19 @@ class Build(Job[Built]):
     """The trace is another device's. Its GPU threads, if it has any, become plain loops."""
 
 
+CodeForm = Literal["tir", "llvm", "asm", "cuda"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowCode(Job[str]):
+    """Give the text of a scheduled kernel. Nothing is linked or run, so any target will do."""
+
+    workload: Workload
+    trace: str
+    environment: Environment
+    form: CodeForm
+
+
 @dataclass(frozen=True)
 class Kernel:
     workload: Workload

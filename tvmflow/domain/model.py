@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import JsonValue
 
 from tvmflow.domain.frozen import Frozen
+from tvmflow.runtime.origin import Dataset, Origin
 from tvmflow.runtime.program import Axis
 
 SEEDED_NOTICE = (
@@ -44,6 +45,7 @@ class ModelInfo(Frozen):
     outputs: tuple[TensorSpec, ...] = ()
     parameters: int | None = None
     training_run_id: str | None = None
+    training_datasets: tuple[Dataset, ...] = ()
     hub_commit: str | None = None
     """The commit that an `hf://` address was downloaded from."""
     function: str | None = None
@@ -51,6 +53,9 @@ class ModelInfo(Frozen):
     """Of `--arg`."""
     metadata: dict[str, JsonValue] = {}
     """The source's own, such as the names of its classes."""
+
+    def origin(self, run_id: str | None, version: str | None = None) -> Origin:
+        return Origin(version, run_id, self.training_run_id, self.training_datasets)
 
     @property
     def call(self) -> str | None:
@@ -98,7 +103,7 @@ class ModelFiles:
     exact: Path | None = None
     """With `--precision`: the prepared model before it was lowered. The file exists only while it is."""
     sample_set: tuple[Path, ...] = ()
-    """With `--precision`: an `.npz` for each sample."""
+    """An `.npz` for each of several samples, named by its number."""
     other_entries: tuple[Path, ...] = ()
     """What TVM imports for each entry after the first."""
     random_source: Path | None = None
@@ -139,7 +144,9 @@ class ModelFiles:
     @property
     def shareable(self) -> Self:
         """The same model, with samples that may be stored."""
-        return replace(self, samples=self.generated, private=False, by_pytorch=None) if self.private else self
+        if not self.private:
+            return self
+        return replace(self, samples=self.generated, sample_set=(), private=False, by_pytorch=None)
 
     @property
     def reference(self) -> Literal["onnxruntime", "unscheduled"]:

@@ -53,6 +53,8 @@ class CheckModel(Job[Verification]):
     """
     awkward: bool = True
     """Whether to go on from the samples to awkward inputs."""
+    more_samples: tuple[Path, ...] = ()
+    """Those of the model's sample set that are checked too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +66,12 @@ class TimeModel(Job[Timing]):
     environment: Environment
     rival: Compiled | None = None
     """The reference to alternate with, in place of ONNX Runtime."""
+    rival_environment: Environment | None = None
+    """Of a rival that is to run on its own number of threads."""
     by_task: bool = False
     """Also compare each task with the rival's, inside the two models."""
+    effort: float = 1
+    """The share of the usual time that its rounds get."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,8 @@ REFERENCE_NAMES = {
     "function": "your reference function",
 }
 
+BUSY_CORES = 0.4
+"""If other programs take this much of a timing's cores, the machine counts as busy."""
 SAMPLES = "the samples"
 PARTS = "onnxruntime"
 """It stands for a task wherever the parts that run in ONNX Runtime are timed."""
@@ -81,6 +83,8 @@ class Verification(Frozen):
     """Only the user's own samples drive the model: generated ones don't."""
     tried: tuple[str, ...] = ()
     """The kinds of input that were judged. Empty for a check of the first release, which had only samples."""
+    samples: int = 1
+    """How many of them were checked."""
     undecided: tuple[str, ...] = ()
     """The kinds on which it differed from a reference that couldn't say where it is stable."""
     failed_on: str | None = None

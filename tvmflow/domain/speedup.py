@@ -37,9 +37,26 @@ class Speedup(Frozen):
     def wins(self) -> bool:
         return self.ratio >= SMALLEST_WIN and self.low > 1
 
+    @property
+    def inverse(self) -> "Speedup":
+        """Of the other side."""
+        return Speedup(ratio=1 / self.ratio, low=1 / self.high, high=1 / self.low)
+
     def then(self, later: "Speedup") -> "Speedup":
         """Return the speed-up of two steps together."""
         return Speedup(ratio=self.ratio * later.ratio, low=self.low * later.low, high=self.high * later.high)
+
+
+class SideBySide(Frozen):
+    """A model and a baseline that were timed against each other. Each pair has the baseline first."""
+
+    speedup: Speedup
+    """Of the model over the baseline."""
+    seconds: tuple[float, float]
+    tasks: dict[str, Speedup]
+    task_seconds: tuple[dict[str, float], dict[str, float]]
+    """Of all of each task's calls, inside its model."""
+    was_busy: bool = False
 
 
 NO_SPEEDUP = Speedup(ratio=1, low=1, high=1)

@@ -1,5 +1,6 @@
 """The result of a run, as `--json`, `summary.json` and `tvmflow.tune` give it."""
 
+import html
 from enum import StrEnum
 
 from tvmflow.domain.failure import FailureKind
@@ -74,3 +75,29 @@ class Summary(Frozen):
     notices: tuple[str, ...]
     exit_status: int | None
     """None while the run is going on."""
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        speedup = self.speedup and f"{self.speedup:.2f}x the reference's speed"
+        tasks = ", ".join(f"{n} {status}" for status, n in self.tasks if n and status != "total")
+        facts = [
+            ("Run", self.run_id),
+            ("Model", self.model_uri),
+            ("Exit status", "still running" if self.exit_status is None else self.exit_status),
+            ("Verified", "yes" if self.verified else "no"),
+            ("Latency", self.latency_ms and f"{self.latency_ms:.4g} ms"),
+            ("Speed-up", speedup),
+            ("Added by search", self.search_speedup and f"{self.search_speedup:.2f}x"),
+            ("Error", self.error is not None and f"{self.error:.2%}, in {self.precision}"),
+            ("Tasks", tasks),
+            ("Trials", f"{self.trials.total:,}, of which {self.trials.failed:,} failed"),
+            *((f"Failure, {one.outcome}", f"{one.task}: {one.cause}") for one in self.failures),
+            *(("Note", notice) for notice in self.notices),
+        ]
+        left = 'style="text-align: left"'
+        rows = (
+            f"<tr><th {left}>{name}</th><td {left}>{html.escape(value)}</td></tr>"
+            for name, value in ((name, str(value) if value else "") for name, value in facts)
+            if value
+        )
+        return f"<table>{''.join(rows)}</table>"

@@ -14,7 +14,7 @@ from tvmflow.journal.home import home
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Give a folder that is removed on leaving or, after a kill, by the next `remove_abandoned`."""
+    """Give a folder that is removed on leaving or, after a kill, as one of the `abandoned_folders`."""
     root = home() / "temporary"
     with ExitStack() as stack:
         try:
@@ -28,12 +28,17 @@ def temporary_folder() -> Iterator[Path]:
         yield folder
 
 
-def remove_abandoned() -> None:
-    root = home() / "temporary"
+def abandoned_folders() -> list[Path]:
+    """Return those whose process has died. Nothing takes one up again."""
+    root, found = home() / "temporary", []
     # A lock that is held raises Timeout, which is an OSError. What stays now goes another time.
     with suppress(OSError), filelock.FileLock(root / "lock", timeout=1):
         for folder in filter(Path.is_dir, root.iterdir()):
-            with suppress(OSError):
-                with filelock.FileLock(folder / "in-use", blocking=False):
-                    pass
-                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError), filelock.FileLock(folder / "in-use", blocking=False):
+                found.append(folder)
+    return found
+
+
+def remove_abandoned() -> None:
+    for folder in abandoned_folders():
+        shutil.rmtree(folder, ignore_errors=True)

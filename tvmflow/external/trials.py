@@ -70,6 +70,6 @@ def failure_of_trials(task: TaskState) -> tuple[Failure, TrialFailed] | None:
     failure, example = diagnosis.of_trials(trials)
     if example.fault is None:
         evidence = Evidence(candidates=failure.evidence.candidates)
-        cause = f"Every trial failed ({evidence.candidates}). {example.message}"
-        failure = Failure(kind=failure.kind, cause=cause, evidence=evidence)
+        happened = f"Every trial failed ({evidence.candidates}). {example.message}"
+        failure = diagnosis.explained(failure.kind, happened, evidence)
     return failure, example

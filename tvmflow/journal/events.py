@@ -209,6 +209,8 @@ class TrialsCounted(Frozen):
     type: Literal["trials_counted"] = "trials_counted"
     task: str
     count: int
+    gflops: float | None = None
+    """The task's best speed, where the log gives that without its arithmetic."""
 
 
 class BestWithdrawn(Frozen):

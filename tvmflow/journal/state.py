@@ -182,6 +182,7 @@ class RunState:
             case events.TrialsCounted():
                 self.counted_trials += event.count
                 self.known_tasks[event.task].counted_trials += event.count
+                self.known_tasks[event.task].logged_gflops = event.gflops
             case events.RunStarted():
                 self.start = event
                 self.build_plan = event.plan or BuildPlan.first(

@@ -83,6 +83,7 @@ class TaskState:
     search_trials: int = 0
     counted_trials: int = 0
     """Known from an imported log by their number alone."""
+    logged_gflops: float | None = None
     fingerprints: set[tuple[str, str]] = field(default_factory=set)
     """The code that has been timed, each with its workload's hash."""
     _first_is_final: bool = False
@@ -107,7 +108,7 @@ class TaskState:
     @property
     def gflops(self) -> float | None:
         seconds = self.seconds
-        return self.task.flop / seconds / 1e9 if self.task.flop and seconds else None
+        return self.task.flop / seconds / 1e9 if self.task.flop and seconds else self.logged_gflops
 
     @property
     def status(self) -> TaskStatus:

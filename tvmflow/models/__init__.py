@@ -2,11 +2,12 @@
 
 from tvmflow.models.loading import accuracy_of, is_repaired_copy, load, prepare_again, reopen
 from tvmflow.models.python_file import module_hash
-from tvmflow.models.saved import LoadedModel, is_current, saved_files
+from tvmflow.models.saved import LoadedModel, derived_files, is_current, saved_files
 
 __all__ = [
     "LoadedModel",
     "accuracy_of",
+    "derived_files",
     "is_current",
     "is_repaired_copy",
     "load",

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,14 +21,22 @@ from tvmflow.models.arrays import Arrays, read_arrays, read_shapes
 from tvmflow.models.entries import OtherEntries, Preparer
 from tvmflow.models.input_shapes import Shape, check_input_names, check_shapes, chosen_shapes, write_shapes
 from tvmflow.models.input_uses import uses_of_inputs
-from tvmflow.models.limits import check_node_count
+from tvmflow.models.limits import check_node_count, shape_text
 from tvmflow.models.onnx_file import Found, read_onnx, within_protobuf
 from tvmflow.models.precision import lowered
 from tvmflow.models.protos import default_opset, fed_inputs, tensor_spec
 from tvmflow.models.python_file import load_python, load_returned
 from tvmflow.models.repair import Cuts, Prepared
 from tvmflow.models.repair.node import IR_VERSION, OPSET
-from tvmflow.models.sample_set import sample_files, sample_set
+from tvmflow.models.rows import Declared, Rows
+from tvmflow.models.sample_set import (
+    FOR_TUNING,
+    GENERATED,
+    Limit,
+    require_planned_shapes,
+    sample_files,
+    sample_set,
+)
 from tvmflow.models.samples import complete_samples, given_shapes
 from tvmflow.models.saved import LoadedModel, OnnxModel, is_current, saved_files
 from tvmflow.models.source_model import (
@@ -52,7 +61,10 @@ STRICT = "Without --strict or --no-resolve, they run in ONNX Runtime, inside the
 
 
 def load(
-    settings: Settings, on_gpu: Callable[[], bool] = lambda: False, plan: BuildPlan | None = None
+    settings: Settings,
+    on_gpu: Callable[[], bool] = lambda: False,
+    plan: BuildPlan | None = None,
+    limit: Limit = FOR_TUNING,
 ) -> LoadedModel:
     """Prepare a model by `plan`, or else by the first plan, which `--input`, `--data` and `--precision` give.
 
@@ -68,8 +80,8 @@ def load(
             if getattr(settings, flag) != Settings.model_fields[flag].default:
                 raise InputError(f"--{flag} is for ONNX and PyTorch models. {IN_A_KERNEL[flag]}")
         if address is None:
-            return load_returned(Path(settings.model), settings)
-        return load_python(Path(address.file).expanduser().absolute(), address.name, settings)
+            return load_returned(Path(settings.model), settings, limit)
+        return load_python(Path(address.file).expanduser().absolute(), address.name, settings, limit)
     if settings.arg and not (address or plan or Path(settings.model).name == pytorch.EXPORTED):
         raise InputError(f"--arg passes arguments to a FILE.py:FUNCTION, and {settings.model} is none.")
     if settings.precision == "int8" and not (settings.data or plan):
@@ -81,7 +93,7 @@ def load(
         error_function(settings.error)
     try:
         with within_protobuf():
-            return _load_onnx(find_onnx(settings), settings, on_gpu, plan)
+            return _load_onnx(find_onnx(settings), settings, on_gpu, plan, limit)
     except MemoryError:
         raise MachineError(
             "There isn't enough memory to prepare the model. Use smaller shapes, or a larger machine."
@@ -92,7 +104,7 @@ def prepare_again(
     folder: Path, settings: Settings, on_gpu: Callable[[], bool], plan: BuildPlan
 ) -> LoadedModel:
     """Prepare a run's own copy of its source by this plan, and put the result in its place."""
-    files = saved_files(folder)
+    files = saved_files(folder, whole=False)
     model = f"{files.source}:{files.function}" if files.function else str(files.original)
     data = str(files.sample_set[0].parent if files.sample_set else files.samples) if settings.data else None
     again = load(settings.changed(model=model, data=data, input={}, axis={}), on_gpu, plan)
@@ -104,15 +116,15 @@ def prepare_again(
 
 
 def reopen(folder: Path, settings: Settings, on_gpu: Callable[[], bool], plan: BuildPlan) -> ModelFiles:
-    """Return a run's own copy of its model. One that the first release saved is prepared again."""
-    saved_files(folder)
+    """Return a run's own copy of its model. One that isn't current is prepared again."""
+    saved_files(folder, whole=False)
     if not is_current(folder):
         prepare_again(folder, settings, on_gpu, plan)
     return saved_files(folder)
 
 
 def _load_onnx(
-    found: Found, settings: Settings, on_gpu: Callable[[], bool], plan: BuildPlan | None
+    found: Found, settings: Settings, on_gpu: Callable[[], bool], plan: BuildPlan | None, limit: Limit
 ) -> OnnxModel:
     source = found.model
     seeded = zoo.is_seeded(source)
@@ -127,18 +139,34 @@ def _load_onnx(
     in_data = _inputs_among(in_data, names, settings)
     check_input_names(in_data, names, "--data")
     check_input_names(plan.inputs if plan else (), names, "The build plan")
-    given = given_shapes(settings.input, in_data or found.shapes_beside(settings.input))
-    check_shapes(plan.inputs if plan and not plan.axes else facts.declared_axes, given)
+    declared = {name: facts.declared_axes[name] for name in names}
+    rows = Rows.of(in_data, declared, {**(plan.inputs if plan else {}), **settings.input})
+
+    def checked_shapes(rows: Rows) -> dict[str, Shape]:
+        given = given_shapes(settings.input, rows.sample_shapes or found.shapes_beside(settings.input))
+        check_shapes(plan.inputs if plan and not plan.axes else facts.declared_axes, given)
+        return given
+
+    is_chosen = bool(plan or settings.axis or rows.cuts.keys() & settings.input.keys())
+    is_a_guess = not is_chosen and rows.is_a_guess(declared)
+    given = checked_shapes(Rows(in_data, {}) if is_a_guess else rows)
     arrays = _inputs_among(read_arrays(first), names, settings) if first else {}
+    told = tidy(source)
+    if is_a_guess:
+        rows = rows if rows.are_independent(source, arrays, settings.threads or 1) else Rows(in_data, {})
+        given = checked_shapes(rows)
+    if len(rows) > 1:
+        notices.append(_as_samples(rows, declared, is_free=not is_chosen))
+    arrays = rows.sample(arrays, 0)
     if arrays and (missing := [name for name in names if name not in arrays]):
         notices.append(f"--data has no array for {', '.join(map(repr, missing))}: generated values stand in.")
     arrays = arrays or found.examples
 
-    notices += tidy(source)
+    notices += told
     # On a GPU, 16-bit arithmetic is the reason for a 16-bit model.
     preparer = Preparer(
         source,
-        {name: facts.declared_axes[name] for name in names},
+        declared,
         lambda: not (plan and plan.widen_halves) and on_gpu(),
         _cuts(settings, plan),
     )
@@ -193,8 +221,22 @@ def _load_onnx(
         fitted = resized(given, shapes) if chosen.axes or not first else given
         return resized(complete_samples(inputs, fitted, uses, seed), shapes, chosen.axes, values)
 
+    def as_sample(own: Arrays) -> Arrays:
+        """Labels stay for `--error`. A sample keeps its sizes, unless it is to calibrate the first entry."""
+        require_planned_shapes(own := by_input_name(own, names), chosen)
+        if chosen.axes and chosen.precision == "model" and own.keys() >= set(names):
+            return complete_samples(inputs, own, uses, settings.seed)
+        return own | completed(own)
+
+    def rows_of(shapes: dict[str, Shape]) -> Rows:
+        return Rows.of(_inputs_among(shapes, names, settings), declared, chosen.inputs)
+
     private = bool(arrays) and not (first and settings.store_data)
-    many, more = sample_set(settings, chosen, completed) if chosen.precision != "model" else ([], [])
+    many, more = sample_set(settings.data, rows_of, as_sample, limit) if settings.data else ({}, [])
+    if chosen.precision != "model":
+        many = many or {number: completed({}, settings.seed + number) for number in range(GENERATED)}
+    elif len(many) == 1 and not chosen.axes:
+        many = {}
     return OnnxModel(
         info,
         (*notices, *told, *repaired.notices, *more),
@@ -204,14 +246,23 @@ def _load_onnx(
         converted or repaired.model,
         completed({}) if private else None,
         repaired.model if converted else None,
-        many,
         others,
         found.by_pytorch,
         plan=chosen,
+        sample_set=many,
         computes_in_halves=repaired.computes_in_halves,
         refused=tuple(refused.values()),
         reference=settings.reference,
     )
+
+
+def _as_samples(rows: Rows, declared: Declared, is_free: bool) -> str:
+    notice = f"The rows of the --data file are {len(rows):,} samples, since it has more than the model takes."
+    name, (axis, taken) = next(iter(rows.cuts.items()))
+    if is_free and taken and isinstance((declared[name] or ())[axis], str):
+        flags = " ".join(f"--input {shlex.quote(f'{x}={shape_text(rows.shapes[x])}')}" for x in rows.cuts)
+        return f"{notice} To compile for all of them at once, add {flags}"
+    return notice
 
 
 def _cuts(settings: Settings, plan: BuildPlan | None) -> Cuts:

@@ -9,7 +9,8 @@ from pathlib import Path
 from tvmflow.config.settings import Settings
 from tvmflow.domain.model import ModelInfo
 from tvmflow.errors import InputError, did_you_mean
-from tvmflow.models.arrays import read_arrays
+from tvmflow.models.rows import Rows
+from tvmflow.models.sample_set import Limit, sample_set
 from tvmflow.models.saved import PYTHON_FILE, PythonModel
 
 
@@ -45,7 +46,7 @@ def default_name(path: Path, function: str) -> str:
     return path.stem if [function] == [each.name for each in public[:1]] else f"{path.stem}-{function}"
 
 
-def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
+def load_python(path: Path, function: str, settings: Settings, limit: Limit) -> PythonModel:
     name, code = default_name(path, function), parse_source(path)[0]
     if settings.input:
         raise InputError(f"--input is for ONNX models. Set the shapes in {path.name}, in {function}.")
@@ -59,10 +60,17 @@ def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
         function=function,
         arguments=settings.arg,
     )
+    # Only a worker knows a kernel's shapes, so each file is one sample.
+    many, notices = (
+        sample_set(settings.data, lambda shapes: Rows(shapes, {}), lambda arrays: arrays, limit)
+        if settings.data
+        else ({}, [])
+    )
     return PythonModel(
         info=info,
-        notices=(),
-        samples=read_arrays(Path(settings.data)) if settings.data else None,
+        notices=tuple(notices),
+        samples=many.get(0),
+        sample_set=many if len(many) > 1 else {},
         private=bool(settings.data) and not settings.store_data,
         path=path,
         code=code,
@@ -71,9 +79,9 @@ def load_python(path: Path, function: str, settings: Settings) -> PythonModel:
     )
 
 
-def load_returned(path: Path, settings: Settings) -> PythonModel:
+def load_returned(path: Path, settings: Settings, limit: Limit) -> PythonModel:
     """Load what a stored version's function returned. The Python file beside it is kept, but not run."""
-    model = load_python(path.with_name(PYTHON_FILE), _field(path, "function"), settings)
+    model = load_python(path.with_name(PYTHON_FILE), _field(path, "function"), settings, limit)
     info = model.info.changed(
         name=model.function, source=model.info.call, sha256=hashlib.sha256(path.read_bytes()).hexdigest()
     )

@@ -1,19 +1,31 @@
-"""The samples that calibrate a model of lower precision, choose its tasks, and judge it."""
+"""The many samples of `--data`. They check a model and, in lower precision, calibrate and judge it."""
 
+import bisect
+import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from tvmflow.config.settings import Settings
 from tvmflow.domain.build_plan import BuildPlan
 from tvmflow.domain.model import by_input_name
+from tvmflow.domain.resizing import Shapes
 from tvmflow.errors import InputError
-from tvmflow.models.arrays import HOW_TO_SAVE, Arrays, read_arrays
+from tvmflow.models.arrays import HOW_TO_SAVE, Arrays, read_arrays, read_shapes
 from tvmflow.models.limits import shape_text
+from tvmflow.models.rows import Rows
 
-MOST_SAMPLES = 128
-MOST_BYTES = 2**30
 GENERATED = 8
 SUFFIXES = (".npz", ".npy")
+
+
+class Limit(NamedTuple):
+    samples: int
+    bytes: int
+
+
+FOR_TUNING = Limit(128, 2**30)
+FOR_VERIFYING = Limit(10_000, 2**32)
 
 
 def sample_files(data: str) -> list[Path]:
@@ -32,36 +44,43 @@ def sample_files(data: str) -> list[Path]:
 
 
 def sample_set(
-    settings: Settings, plan: BuildPlan, completed: Callable[[Arrays, int], Arrays]
-) -> tuple[list[Arrays], list[str]]:
-    """Return the samples, and notices. Arrays that are no inputs, such as labels, stay for `--error`."""
-    if not settings.data:
-        return [completed({}, settings.seed + n) for n in range(GENERATED)], []
-    files = sample_files(settings.data)
-    first = read_arrays(files[0])
-    size = sum(array.nbytes for array in first.values())
-    count = min(len(files), MOST_SAMPLES, max(2, MOST_BYTES // max(size, 1)))
-    samples = []
-    for file in (files[n * len(files) // count] for n in range(count)):
-        arrays = read_arrays(file)
-        if arrays.keys() != first.keys():
+    data: str, rows_of: Callable[[Shapes], Rows], finished: Callable[[Arrays], Arrays], limit: Limit
+) -> tuple[dict[int, Arrays], list[str]]:
+    """Return the samples by their number among all, and notices."""
+    files, first, places = sample_files(data), None, []
+    for file in files:
+        shapes = read_shapes(file)
+        if shapes.keys() != (first := first or shapes).keys():
             raise InputError(
-                f"The sample {file} has the arrays {sorted(arrays)}, and {files[0].name} has "
+                f"The sample {file} has the arrays {sorted(shapes)}, and {files[0].name} has "
                 f"{sorted(first)}. Save the same arrays in each."
             )
-        arrays = by_input_name(arrays, list(plan.inputs))
-        free = {(place.tensor, place.axis) for axis in plan.axes for place in axis.inputs}
-        for name in arrays.keys() & plan.inputs.keys():
-            shape, wanted = arrays[name].shape, plan.inputs[name]
-            extents = enumerate(zip(shape, wanted, strict=False))
-            if len(shape) != len(wanted) or any(a != b and (name, n) not in free for n, (a, b) in extents):
-                raise InputError(
-                    f"In the sample {file}, {name!r} has the shape {shape_text(shape)}, "
-                    f"and the model is compiled for {shape_text(wanted)}. Give all samples that shape."
-                )
+        places.append((file, rows_of(shapes)))
+    starts = [0, *itertools.accumulate(len(rows) for _, rows in places)]
+    read = functools.lru_cache(maxsize=1)(read_arrays)
+
+    def sample(number: int) -> Arrays:
+        index = bisect.bisect_right(starts, number) - 1
+        file, rows = places[index]
         try:
-            samples.append(arrays | completed(arrays, settings.seed))
+            return finished(rows.sample(by_input_name(read(file), list(rows.shapes)), number - starts[index]))
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-    notice = f"Of the {len(files):,} samples in --data, {count} are used, from evenly spaced places."
-    return samples, [notice] if count < len(files) else []
+
+    total, size = starts[-1], sum(array.nbytes for array in sample(0).values())
+    count = min(total, limit.samples, max(2, limit.bytes // max(size, 1)))
+    notice = f"Of the {total:,} samples in --data, {count:,} are used, from evenly spaced places."
+    numbers = (n * total // count for n in range(count))
+    return {number: sample(number) for number in numbers}, [notice] if count < total else []
+
+
+def require_planned_shapes(arrays: Arrays, plan: BuildPlan) -> None:
+    free = {(place.tensor, place.axis) for axis in plan.axes for place in axis.inputs}
+    for name in arrays.keys() & plan.inputs.keys():
+        shape, wanted = arrays[name].shape, plan.inputs[name]
+        extents = enumerate(zip(shape, wanted, strict=False))
+        if len(shape) != len(wanted) or any(a != b and (name, n) not in free for n, (a, b) in extents):
+            raise InputError(
+                f"{name!r} has the shape {shape_text(shape)}, and the model is compiled for "
+                f"{shape_text(wanted)}. Give all samples that shape."
+            )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,9 @@ class LoadedModel(ABC):
     reference: str | None = field(default=None, kw_only=True)
     """`FILE.py:FUNCTION` of `--reference`."""
 
+    sample_set: dict[int, Arrays] = field(default_factory=dict, kw_only=True, repr=False)
+    """By their number among all samples."""
+
     def save(self, folder: Path) -> ModelFiles:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -49,6 +53,11 @@ class LoadedModel(ABC):
             if self.samples is not None:
                 manifest["samples"] = "samples.npz"
                 write_arrays(self.samples, folder / manifest["samples"])
+            shutil.rmtree(folder / SAMPLE_SET, ignore_errors=True)
+            for number, sample in self.sample_set.items():
+                (folder / SAMPLE_SET).mkdir(exist_ok=True)
+                manifest.setdefault("sample_set", []).append(name := f"{SAMPLE_SET}/{number:010}.npz")
+                write_arrays(sample, folder / name)
             # Last, so that a folder with a manifest is complete.
             (folder / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
         except OSError as error:
@@ -75,7 +84,6 @@ class OnnxModel(LoadedModel):
     """The samples that stand in for private ones."""
     exact: onnx.ModelProto | None = field(repr=False)
     """The prepared model before it was lowered, if it was."""
-    sample_set: list[Arrays] = field(repr=False)
     others: OtherEntries = field(repr=False)
     by_pytorch: bytes | None = field(repr=False)
 
@@ -98,10 +106,6 @@ class OnnxModel(LoadedModel):
         (folder / EXACT_FILE).unlink(missing_ok=True)
         if self.exact is not None:
             write_onnx(self.exact, folder / EXACT_FILE)
-        for number, sample in enumerate(self.sample_set):
-            (folder / SAMPLE_SET).mkdir(exist_ok=True)
-            entries.setdefault("sample_set", []).append(name := f"{SAMPLE_SET}/{number:03}.npz")
-            write_arrays(sample, folder / name)
         if self.generated is not None:
             entries["generated"] = "generated.npz"
             write_arrays(self.generated, folder / entries["generated"])
@@ -130,8 +134,8 @@ class PythonModel(LoadedModel):
         }
 
 
-def saved_files(folder: Path) -> ModelFiles:
-    """Find the files that `LoadedModel.save` wrote."""
+def saved_files(folder: Path, whole: bool = True) -> ModelFiles:
+    """Find the files that `LoadedModel.save` wrote. Unless `whole`, the derived ones may be gone."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if manifest["version"] > FORMAT_VERSION:
@@ -152,10 +156,14 @@ def saved_files(folder: Path) -> ModelFiles:
             own_reference=manifest.get("reference"),
             by_pytorch=folder / manifest["by_pytorch"] if "by_pytorch" in manifest else None,
         )
-        prepared = None if files.function else files.prepared
+        derived = (
+            files.source,
+            None if files.function else files.prepared,
+            files.generated,
+            *files.other_entries,
+        )
         for path in filter(
-            None,
-            (files.source, prepared, files.samples, files.generated, *files.sample_set, *files.other_entries),
+            None, (files.original, files.samples, *files.sample_set, *(derived if whole else ()))
         ):
             path.stat()
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
@@ -166,7 +174,25 @@ def saved_files(folder: Path) -> ModelFiles:
 
 
 def is_current(folder: Path) -> bool:
+    """Whether this release saved it, and it still has all of its files."""
+    try:
+        saved_files(folder)
+    except InputError:
+        return False
     return bool(json.loads((folder / MANIFEST).read_bytes())["version"] == FORMAT_VERSION)
+
+
+def derived_files(folder: Path) -> list[Path]:
+    """Return those that `prepare_again` would write anew. What a Python function returned isn't one."""
+    patterns = (
+        "prepared.onnx*",
+        "pinned.onnx*",
+        f"{EXACT_FILE}*",
+        "entry*.onnx",
+        WEIGHTS_FILE,
+        "generated.npz",
+    )
+    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def _unchanged_original(manifest: dict[str, Any]) -> Path | None:

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mlflow.artifacts
@@ -23,6 +23,8 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.registry import flavor, model_versions, tags
 from tvmflow.runtime import IncompatibleModelError, Manifest
 from tvmflow.runtime.manifest import COMPILED, FAILED, MANIFEST_FILE, PROVENANCE_FILE, VERIFIED
+from tvmflow.runtime.origin import Origin
+from tvmflow.tracking.datasets import datasets_of
 from tvmflow.tracking.queries import NOT_FOUND, get_run, if_visible, repository
 from tvmflow.tracking.store import StoreError, reaching_store
 
@@ -67,6 +69,26 @@ def locate(address: str, any_build: bool = False) -> Stored:
 def stored_version(client: MlflowClient, version: model_versions.Version) -> Stored:
     location = client.get_model_version_download_uri(version.name, str(version.number))
     return Stored(version.uri, location, version, logged_model_id(version.source), version.state)
+
+
+def origin_of(stored: Stored, folder: Path) -> Origin:
+    """`folder` holds the manifest. That of the first release has no origin, so the registry's stands in."""
+    own, version = Manifest.read(folder).origin, stored.version
+    if version is None:
+        return own
+    if own.run_id:
+        return replace(own, version=version.uri)
+    with reaching_store() as client:
+        return origin_of_version(client, version)
+
+
+def origin_of_version(client: MlflowClient, version: model_versions.Version) -> Origin:
+    """The version's files keep the datasets of a training run that has been deleted since."""
+    training = version.tags.get(tags.TRAINING_RUN)
+    datasets = datasets_of(client, training)
+    if training and not datasets and (provenance := provenance_of(client, version)):
+        datasets = provenance.model.training_datasets
+    return Origin(version.uri, version.run_id, training, datasets)
 
 
 def provenance_of(client: MlflowClient, version: model_versions.Version) -> Provenance | None:
@@ -127,6 +149,24 @@ def builds_of(client: MlflowClient, version: model_versions.Version) -> list[mod
         and identity.startswith(other.tags[tags.IDENTITY])
         and identity_of(client, other) == identity
     ]
+
+
+def targets_lost(
+    client: MlflowClient, new: model_versions.Version, old: model_versions.Version
+) -> str | None:
+    """Say which targets have a build of the old version's model, and none of the new one's."""
+    if not (new.compiled and old.compiled):
+        return None
+    now, before = (
+        {build.tags[tags.TARGET] for build in builds_of(client, version) if build.state != FAILED}
+        for version in (new, old)
+    )
+    if not (lost := sorted(before - now)):
+        return None
+    return (
+        f"Version {old.number} had builds for {', '.join(lost)}, and version {new.number} has none. "
+        f"To add them: tvmflow rebuild {shlex.quote(new.uri)} --target TARGET"
+    )
 
 
 def preference(version: model_versions.Version) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """Check and time a finished library, outside a tuning run."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tvmflow.domain.failure import FailureKind, Fault
@@ -15,6 +16,7 @@ from tvmflow.execution.faults import result_of
 from tvmflow.registry.flavor import ERROR_FILE
 from tvmflow.resolver import diagnosis
 
+SECONDS_A_SAMPLE = 30
 OWN_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGILL")
 
 
@@ -24,6 +26,7 @@ def with_evidence(
     compiled_folder: Path,
     model: ModelFiles | Given,
     loader: Path | None = None,
+    has_data: bool = False,
 ) -> Provenance:
     """Return the provenance with the check of the executor's device and, if that passed, its timing."""
     built = provenance.environment
@@ -32,9 +35,11 @@ def with_evidence(
     if executor.times_elsewhere:  # Its jobs make sure that they get a device of this name.
         built = built.model_copy(update={"device": result_of(described.result(), "Naming the device").device})
     compiled = Compiled(compiled_folder, provenance.library)
-    verification = checked(
-        executor, CheckModel(compiled=compiled, model=model, environment=built, loader=loader)
-    )
+    job = CheckModel(compiled=compiled, model=model, environment=built, loader=loader)
+    if isinstance(model, ModelFiles) and (has_data or provenance.samples == "given"):
+        timeout = job.timeout + SECONDS_A_SAMPLE * len(model.sample_set)
+        job = replace(job, more_samples=model.sample_set, timeout=timeout)
+    verification = checked(executor, job)
     timing = None
     if verification.passed:
         timing = result_of(

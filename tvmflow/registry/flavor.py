@@ -47,7 +47,7 @@ class Package:
 def write_model(package: Package, folder: Path, **identifiers: str | None) -> None:
     """`identifiers` are MLflow's for a logged model, such as `run_id`."""
     provenance = package.provenance
-    manifest = _write_compiled(package, folder / COMPILED)
+    manifest = _write_compiled(package, folder / COMPILED, identifiers.get("run_id"))
     for name, path in package.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / name)
@@ -136,12 +136,13 @@ def runtime_requirements(manifest: Manifest) -> list[str]:
     ]
 
 
-def _write_compiled(package: Package, folder: Path) -> Manifest:
+def _write_compiled(package: Package, folder: Path, run_id: str | None) -> Manifest:
     built = manifest_of(package.provenance)
     if problem := guard.damage(built, package.compiled):
         raise MachineError(f"The compiled model has changed since it was built: {problem}. Tune it again.")
     # The system's loader knows libraries by their path, and would reuse one that a newer model replaced.
-    manifest = dataclasses.replace(built, file=f"model-{built.sha256[:12]}{Path(built.file).suffix}")
+    file = f"model-{built.sha256[:12]}{Path(built.file).suffix}"
+    manifest = dataclasses.replace(built, file=file, origin=package.provenance.model.origin(run_id))
     folder.mkdir(parents=True)
     shutil.copyfile(package.compiled / built.file, folder / manifest.file)
     for name in manifest.files.keys() - {manifest.file}:

@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.registry import model_versions, tags
-from tvmflow.registry.download import identity_of, missing_files
+from tvmflow.registry.alias_moves import AliasMove, moves_of
+from tvmflow.registry.download import identity_of, missing_files, origin_of_version
+from tvmflow.runtime.origin import Dataset
+from tvmflow.tracking.datasets import datasets_of
 from tvmflow.tracking.queries import REQUESTS_AT_ONCE
 from tvmflow.tracking.store import StoreError, reaching_store
 
@@ -26,6 +29,12 @@ class ListedVersion(Frozen):
     runs_here: bool
     missing_files: str | None
     run_id: str | None
+    """Of the run that tuned it."""
+    training_run_id: str | None
+    datasets: tuple[Dataset, ...]
+    """Of that training run."""
+    alias_moves: tuple[AliasMove, ...]
+    """Those that gave it an alias, or removed one from it."""
 
 
 def list_versions(name: str | None) -> list[ListedVersion]:
@@ -49,6 +58,11 @@ def list_versions(name: str | None) -> list[ListedVersion]:
                 runs_here=missing is None and version.mismatch() is None,
                 missing_files=missing,
                 run_id=version.run_id,
+                training_run_id=version.tags.get(tags.TRAINING_RUN),
+                datasets=datasets_of(client, version.tags.get(tags.TRAINING_RUN))
+                if missing
+                else origin_of_version(client, version).datasets,
+                alias_moves=tuple(moves_of([version])),
             )
             for version, missing in zip(found, pool.map(_missing, found), strict=True)
         ]

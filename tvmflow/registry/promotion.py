@@ -1,31 +1,27 @@
 """Whether a new or newly verified version takes an alias from the version that it names now."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from mlflow import MlflowClient
 
-from tvmflow.domain.outcome import Registration, Timing
+from tvmflow.domain.outcome import Registration
 from tvmflow.domain.provenance import Provenance
-from tvmflow.errors import TvmflowError, did_you_mean
-from tvmflow.registry import interface, model_versions, tags
+from tvmflow.registry import alias_moves, gate, interface, model_versions, tags
 from tvmflow.registry.alias_lock import alias_lock
-from tvmflow.registry.download import builds_of, identity_of, missing_files, preference
+from tvmflow.registry.download import builds_of, identity_of, missing_files, preference, targets_lost
+from tvmflow.registry.gate import PairedTimer, Timed
 from tvmflow.registry.model_versions import CHAMPION, Version
 from tvmflow.runtime.manifest import FAILED, VERIFIED
 from tvmflow.runtime.needs import MachineThatRuns
-
-PairedTimer = Callable[[Version], Timing]
-"""Times the new version against an older one. Raises TvmflowError, with the reason, if it can't."""
 
 
 class Decision(NamedTuple):
     takes: bool
     why: str
     gate_failed: bool = False
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,9 @@ class PromotionPolicy:
             name=version.name,
             version=version.number,
             aliases=model_versions.find(client, version.name, version.number).aliases,
-            alias_note="\n".join(self._note(alias, decision) for alias, decision in decisions.items()),
+            alias_note="\n".join(
+                line for alias, one in decisions.items() for line in (self._note(alias, one), *one.notes)
+            ),
             verified=version.state == VERIFIED,
             gate_failed=any(decision.gate_failed for decision in decisions.values()),
         )
@@ -85,8 +83,9 @@ class PromotionPolicy:
             # Someone may have promoted another version during the timing.
             now = model_versions.named_by(client, name, alias)
             if (now and now.number) == (current and current.number):
-                client.set_registered_model_alias(name, alias, str(self.version.number))
-                return decision
+                alias_moves.move(client, alias, self.version, current, decision.why)
+                lost = targets_lost(client, self.version, current) if current else None
+                return decision._replace(notes=(*decision.notes, *filter(None, [lost])))
 
     def _judge(self, client: MlflowClient, alias: str, current: Version | None) -> Decision:
         version, asked = self.version, alias == self.alias
@@ -96,27 +95,33 @@ class PromotionPolicy:
             return Decision(False, "it is unverified", gate_failed=is_required)
         if current and current.number == version.number:
             return Decision(True, "it had that alias already")
-        if limit is not None and (current is None or current.state == FAILED):
-            return Decision(False, self._no_baseline(client, alias, current), gate_failed=True)
+        if limit is not None and (problem := gate.no_baseline(client, version.name, alias, current)):
+            return Decision(False, problem, gate_failed=True)
         if current is None:
             return Decision(True, "as asked" if asked else "no version had that alias")
-        theirs = f"version {current.number}"
         is_same = current.compiled and identity_of(client, current) == self.provenance.identity
-        replaces_seeded = current.weights == "seeded" and version.weights == "trained"
-        if (asked or is_same or replaces_seeded) and (
+        if (asked or is_same or self._replaces_seeded(current)) and (
             difference := interface.difference(client, self.provenance, current)
         ):
             return Decision(False, difference, gate_failed=is_required)
-        timed = self._side_by_side(current) if limit is not None else None
-        if timed and limit is not None:
-            timing, outcome = timed
-            if not (timing and timing.speedup and 1 / timing.speedup - 1 <= limit):
-                return Decision(
-                    False, f"{outcome}, and --fail-if-slower is {100 * limit:g}%", gate_failed=True
-                )
+        if limit is None:
+            return self._on_merit(client, asked, current, is_same, None)
+        timed = gate.side_by_side(self.time_against, current)
+        if not timed.is_within(limit):
+            return Decision(
+                False, f"{timed.outcome}, and --fail-if-slower is {100 * limit:g}%", gate_failed=True
+            )
+        return self._on_merit(client, asked, current, is_same, timed)._replace(
+            notes=(gate.verdict(timed, limit),)
+        )
+
+    def _on_merit(
+        self, client: MlflowClient, asked: bool, current: Version, is_same: bool, timed: Timed | None
+    ) -> Decision:
+        theirs = f"version {current.number}"
         if asked:
-            return Decision(True, f"as asked; {timed[1]}" if timed else "as asked")
-        if replaces_seeded:
+            return Decision(True, f"as asked; {timed.outcome}" if timed else "as asked")
+        if self._replaces_seeded(current):
             return Decision(True, f"its weights are trained, and those of {theirs} are seeded")
         if self._cures(client, current):
             return Decision(True, f"{theirs} needed this rebuild")
@@ -131,7 +136,10 @@ class PromotionPolicy:
             return Decision(False, f"{theirs} has the same weights, but takes other inputs")
         return Decision(False, f"{theirs} has {'another precision' if has_weights else 'other weights'}")
 
-    def _among_builds(self, current: Version, timed: tuple[Timing | None, str] | None) -> Decision:
+    def _replaces_seeded(self, current: Version) -> bool:
+        return current.weights == "seeded" and self.version.weights == "trained"
+
+    def _among_builds(self, current: Version, timed: Timed | None) -> Decision:
         version, theirs = self.version, f"version {current.number}"
         if current.state == FAILED:
             return Decision(True, f"{theirs} failed its check")
@@ -146,28 +154,8 @@ class PromotionPolicy:
             return Decision(
                 is_later, f"{theirs} is the same model in {'an earlier' if is_later else 'a later'} format"
             )
-        timing, outcome = timed or self._side_by_side(current)
-        return Decision(timing is not None and _wins(timing), outcome)
-
-    def _no_baseline(self, client: MlflowClient, alias: str, current: Version | None) -> str:
-        name, opening = self.version.name, "--fail-if-slower has nothing to compare it with"
-        if current:
-            return f"{opening}, since version {current.number} failed its check"
-        known = [each for version in model_versions.versions(client, name) for each in version.aliases]
-        near = did_you_mean(alias, known) or did_you_mean(name, set(model_versions.names(client)) - {name})
-        return f"{opening}, since no version of {name!r} holds that alias.{near}".removesuffix(".")
-
-    def _side_by_side(self, current: Version) -> tuple[Timing | None, str]:
-        theirs = f"version {current.number}"
-        try:
-            timing = self.time_against(current)
-        except TvmflowError as error:
-            return None, f"it couldn't be timed against {theirs} ({str(error).rstrip('.')})"
-        speedup = timing.speedup or 1.0
-        if speedup < 1:
-            return timing, f"side by side it is {1 / speedup - 1:.1%} slower than {theirs}"
-        noise = "" if _wins(timing) else ", which is within the noise"
-        return timing, f"side by side it is {speedup - 1:.1%} faster than {theirs}{noise}"
+        timed = timed or gate.side_by_side(self.time_against, current)
+        return Decision(timed.wins, timed.outcome)
 
     def _note(self, alias: str, decision: Decision) -> str:
         subject, uri = f"Version {self.version.number}", shlex.quote(self.version.uri)
@@ -198,21 +186,16 @@ def withdraw_aliases(client: MlflowClient, failed: Version) -> list[str]:
         default=None,
     )
     notes = []
+    why = f"version {failed.number} failed its check"
     for alias in model_versions.find(client, failed.name, failed.number).aliases:
         if successor:
-            client.set_registered_model_alias(failed.name, alias, str(successor.number))
+            alias_moves.move(client, alias, successor, failed, why)
             notes.append(f"@{alias} moved to version {successor.number}, a verified build of the same model.")
             continue
-        removed = model_versions.if_permitted(
-            partial(client.delete_registered_model_alias, failed.name, alias)
-        )
+        removed = alias_moves.remove(client, alias, failed, why)
         fate = "was removed" if removed else "loads nothing now, and you aren't permitted to remove it"
         notes.append(
             f"@{alias} {fate}. No other build of this model is verified. "
             f"To make one: tvmflow rebuild {shlex.quote(failed.uri)} --alias {alias}"
         )
     return notes
-
-
-def _wins(timing: Timing) -> bool:
-    return timing.paired is not None and timing.paired.wins

@@ -20,7 +20,8 @@ from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE, best_records
 from tvmflow.journal.state import RunState
 from tvmflow.models.saved import PYTHON_FILE
-from tvmflow.registry import flavor, model_versions, upload
+from tvmflow.registry import flavor, gate, model_versions, upload
+from tvmflow.registry.local_copies import source_files
 from tvmflow.registry.paired_timing import time_against
 from tvmflow.registry.promotion import PromotionPolicy
 from tvmflow.registry.storable import made_storable
@@ -64,9 +65,9 @@ def release(
         package = flavor.Package(provenance, folder.compiled, _kept_files(state, folder, model, settings))
         client = stack.enter_context(reaching_store())
         model_id = upload.log(client, package, state.start.run_id, key, "model", step=state.trials)
+        compiled = Compiled(folder.compiled, provenance.library)
+        timer = functools.partial(time_against, executor, compiled, model, provenance.environment)
         if settings.registers:
-            compiled = Compiled(folder.compiled, provenance.library)
-            timer = functools.partial(time_against, executor, compiled, model, provenance.environment)
             version = upload.register(client, provenance, model_id, key)
             if twin := model_versions.earlier_twin(client, version):
                 journal.append(
@@ -80,6 +81,13 @@ def release(
             ).settle(client)
         else:
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
+            if (limit := settings.fail_if_slower) is not None:
+                alias, usable = (
+                    settings.alias or model_versions.CHAMPION,
+                    timer if provenance.verified else None,
+                )
+                passes, note = gate.judge_unregistered(client, provenance.name, alias, limit, usable)
+                registration = registration.changed(alias_note=note, gate_failed=not passes)
     for note in (registration.alias_note or "").splitlines():
         journal.append(events.Noticed(text=note))
     journal.append(events.ModelLogged(registration=registration))
@@ -114,19 +122,10 @@ def _provenance(state: RunState, model: ModelFiles, settings: Settings) -> Prove
 
 def _kept_files(state: RunState, folder: RunFolder, model: ModelFiles, settings: Settings) -> dict[str, Path]:
     """Return what compiling again needs. The repaired model is left out, since the source gives it."""
-    if model.function:
-        sources = {PYTHON_FILE: model.source, model.prepared.name: model.prepared}
-    else:
-        # Very large models keep their weights in a file beside the graph.
-        sources = {
-            path.name: path
-            for path in model.original.parent.iterdir()
-            if path.name.startswith(model.original.name)
-        }
-    files = {f"{flavor.SOURCE}/{name}": path for name, path in sources.items() if path.exists()}
+    files = source_files(model)
     if samples := model.shareable.samples:
         files[flavor.SAMPLES_FILE] = samples
-    if state.precision.accuracy and settings.data and not model.private:
+    if settings.data and not model.private:
         files |= {f"{flavor.SAMPLE_SET}/{path.name}": path for path in model.sample_set}
     if state.precision.accuracy and settings.error:
         files[flavor.ERROR_FILE] = Path(require_address(settings.error, "--error").file)

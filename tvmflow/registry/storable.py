@@ -58,5 +58,5 @@ def _run(executor: Executor, job: Job[Result]) -> Result | Fault:
     if isinstance(result, Fault) and diagnosis.came_from_outside(result):
         result = executor.run(job)
     if isinstance(result, Fault) and diagnosis.is_the_machines(result):
-        raise MachineError(diagnosis.of_model("verify", result).cause)
+        raise MachineError(diagnosis.what_happened("verify", result))
     return result

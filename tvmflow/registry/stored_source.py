@@ -12,6 +12,7 @@ from tvmflow.domain.provenance import Provenance
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.faults import result_of
 from tvmflow.execution.local.pool import LocalExecutor
+from tvmflow.models.sample_set import FOR_TUNING, FOR_VERIFYING, Limit
 from tvmflow.models.saved import PYTHON_FILE
 from tvmflow.python_address import python_address
 from tvmflow.registry import flavor
@@ -54,13 +55,21 @@ def source_options(provenance: Provenance, folder: Path, temporary: Path, data: 
 
 def stored_model(provenance: Provenance, folder: Path, temporary: Path, data: str = "") -> ModelFiles | Given:
     """Return what the stored model in `folder` is checked against."""
+    return stored_model_and_notices(provenance, folder, temporary, data, FOR_TUNING)[0]
+
+
+def stored_model_and_notices(
+    provenance: Provenance, folder: Path, temporary: Path, data: str, limit: Limit = FOR_VERIFYING
+) -> tuple[ModelFiles | Given, list[str]]:
+    """The notices are those about `data`."""
     if provenance.source:
         # No value that this check finds goes into the store, so the terminal may show them.
         options = source_options(provenance, folder, temporary, data) | {"store_data": True}
-        loaded = models.load(
-            Settings.model_validate(options), lambda: provenance.environment.on_gpu, provenance.build_plan
-        )
-        return loaded.save(temporary / "model")
+        settings = Settings.model_validate(options)
+        loaded = models.load(settings, lambda: provenance.environment.on_gpu, provenance.build_plan, limit)
+        return loaded.save(temporary / "model"), [
+            text for text in loaded.notices if data and "--data" in text
+        ]
     if data:
         raise InputError("This model holds no source, so nothing says what it should give for --data.")
     if not (folder / flavor.OUTPUTS_FILE).exists():
@@ -68,7 +77,7 @@ def stored_model(provenance: Provenance, folder: Path, temporary: Path, data: st
             "This model was saved with neither a source nor expected outputs, so there is nothing to check "
             "it against. Save it again with expected_output."
         )
-    return Given(folder / flavor.SAMPLES_FILE, folder / flavor.OUTPUTS_FILE)
+    return Given(folder / flavor.SAMPLES_FILE, folder / flavor.OUTPUTS_FILE), []
 
 
 def _returned_module(provenance: Provenance, source: Path, temporary: Path) -> Path:

@@ -12,6 +12,9 @@ from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 from tvmflow.config.secrets import redact
 from tvmflow.domain.provenance import Provenance
 from tvmflow.registry import alias_lock, flavor, model_versions, tags
+from tvmflow.runtime.manifest import COMPILED
+from tvmflow.runtime.origin import write_version
+from tvmflow.tracking.queries import repository
 
 VERSIONS_OF_LOGGED_MODEL = "mlflow.modelVersions"
 
@@ -63,6 +66,9 @@ def register(client: MlflowClient, provenance: Provenance, model_id: str, key: s
         # Only now is its number known.
         text = f"{version.description}\n\nTo load it:\n\n{line}"
         model_versions.if_permitted(lambda: client.update_model_version(name, str(version.number), text))
+    with tempfile.TemporaryDirectory(prefix="tvmflow-") as folder:
+        files = repository(client, client.get_logged_model(model_id).artifact_location)
+        files.log_artifact(str(write_version(Path(folder), version.uri)), COMPILED)
     link = json.dumps([{"name": name, "version": version.number}])
     client.set_logged_model_tags(model_id, {VERSIONS_OF_LOGGED_MODEL: link})
     return version

@@ -35,6 +35,20 @@ class Chart:
     wide: bool = False
 
 
+def as_plotly(chart: Chart) -> Any:
+    """Outside a page, the figure carries its own title and margins."""
+    from plotly.graph_objects import Figure
+
+    layout = chart.figure["layout"]
+    alone = {
+        "template": "plotly_white",
+        "title": {"text": literal(chart.title)},
+        "height": layout["height"] + 110,
+        "margin": {"l": 20, "r": 20, "t": 60, "b": 20},
+    }
+    return Figure(chart.figure["data"], {"showlegend": False} | layout | alone)
+
+
 def figure(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y, "height": 290, **layout}}
 

@@ -11,7 +11,8 @@ from typing import Literal, Self
 import pandas as pd
 
 from tvmflow.domain.frozen import Frozen
-from tvmflow.domain.outcome import Timing
+from tvmflow.domain.outcome import Registration, Timing
+from tvmflow.domain.speedup import SideBySide, Speedup
 from tvmflow.domain.summary import Summary
 from tvmflow.journal.events import RunStarted
 from tvmflow.journal.summary import milliseconds, summarise
@@ -25,7 +26,9 @@ UNKNOWN_NOISE = 0.10
 """Assumed where a run didn't measure its own."""
 ENOUGH_TWINS = 5
 
-Verdict = Literal["faster", "slower", "within noise", "same schedule", "not timed", "added", "removed"]
+Verdict = Literal[
+    "faster", "slower", "level", "within noise", "same schedule", "not timed", "added", "removed"
+]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class RunDigest:
     """A hash of what each task runs."""
     kernel: tuple[str, str] | None = None
     """The task and the TIR of a kernel that the user wrote."""
+    registration: Registration | None = None
 
     @classmethod
     def of(cls, name: str, history: History) -> Self:
@@ -68,6 +72,7 @@ class RunDigest:
                 if pairs and all(trace for _, trace in pairs)
             },
             kernel=next(((key, task.task.tir) for key, task in state.tasks.items() if task.task.tir), None),
+            registration=state.registration,
         )
 
 
@@ -75,8 +80,12 @@ class ModelChange(Frozen):
     change: float
     """Of the time: 0.05 is 5% slower than the first run."""
     noise: float
-    basis: Literal["latency relative to the reference", "latency", "sum of kernels"]
+    basis: Literal["side by side", "latency relative to the reference", "latency", "sum of kernels"]
     verdict: Verdict
+    interval: tuple[float, float] | None = None
+    """Side by side: the 90% interval of the change."""
+    latencies_ms: tuple[float, float] | None = None
+    """Side by side: the times of the first run's model, and of this one's."""
 
 
 class ComparedRun(Frozen):
@@ -116,6 +125,10 @@ class Comparison(Frozen):
     edits: dict[str, str] = {}
     """By a run's label, how the TIR of its kernel differs from the first run's."""
 
+    @property
+    def is_measured(self) -> bool:
+        return any(run.against_first and run.against_first.latencies_ms for run in self.runs)
+
     def as_frame(self) -> pd.DataFrame:
         columns: dict[str, pd.Series] = {"task": pd.Series([task.task for task in self.tasks], dtype="str")}
         for run in self.runs:
@@ -136,7 +149,7 @@ class Comparison(Frozen):
         for run in self.runs[1:]:
             against = run.against_first
             untimed = run.summary.latency_ms is None and first.summary.latency_ms is not None
-            if against is None or untimed:
+            if against is None or (untimed and not against.latencies_ms):
                 failures.append(f"{run.name} can't be held to the limit: it or {first.name} has no latency.")
             elif against.change > limit:
                 doubt = ", though within noise" if against.verdict != "slower" else ""
@@ -147,15 +160,28 @@ class Comparison(Frozen):
         return failures
 
 
-def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
-    labelled = {_label(index): _lined_up(run, runs[0]) for index, run in enumerate(runs)}
+def compare_runs(runs: Sequence[RunDigest], timings: Sequence[SideBySide] = ()) -> Comparison:
+    """With `timings`, one for each run after the first, they take the place of the runs' own."""
+    keys = [_lining_up(run, runs[0]) for run in runs]
+    labelled = {_label(index): _renamed(run, keys[index]) for index, run in enumerate(runs)}
     runs = list(labelled.values())
     first, others = _label(0), list(labelled)[1:]
-    changes = {label: _task_changes(runs[0], labelled[label]) for label in others}
+    times = {label: {key: row.total_ms for key, row in run.tasks.items()} for label, run in labelled.items()}
+    if timings:
+        timed = dict(zip(others, map(_with_keys, timings, keys[1:]), strict=True))
+        seconds = {first: timed[others[0]].task_seconds[0]} | {k: v.task_seconds[1] for k, v in timed.items()}
+        times = {
+            label: {key: milliseconds(seconds[label].get(key)) for key in own} for label, own in times.items()
+        }
+        changes = {label: _measured_tasks(runs[0], labelled[label], timed[label]) for label in others}
+        wholes: dict[str, ModelChange | None] = {label: _measured_model(timed[label]) for label in others}
+    else:
+        changes = {label: _task_changes(runs[0], labelled[label]) for label in others}
+        wholes = {label: _model_change(runs[0], labelled[label], changes[label]) for label in others}
     tasks = [
         ComparedTask(
             task=key,
-            total_ms={label: run.tasks[key].total_ms for label, run in labelled.items() if key in run.tasks},
+            total_ms={label: own[key] for label, own in times.items() if key in own},
             changes={label: changes[label][key] for label in others if key in changes[label]},
         )
         for key in dict.fromkeys(key for run in runs for key in run.tasks)
@@ -168,22 +194,32 @@ def compare_runs(runs: Sequence[RunDigest]) -> Comparison:
                 name=run.name,
                 summary=run.summary,
                 estimated_latency_ms=run.estimated_ms,
-                against_first=None if label == first else _model_change(runs[0], run, changes[label]),
+                against_first=wholes.get(label),
             )
             for label, run in labelled.items()
         ),
         settings=_differing_settings(runs),
         tasks=tuple(tasks),
-        warnings=tuple(_warnings(labelled)),
+        warnings=tuple(_warnings(labelled, timings)),
         edits={label: edit for label in others if (edit := _edit(runs[0], labelled[label], label))},
     )
 
 
-def _lined_up(run: RunDigest, first: RunDigest) -> RunDigest:
+def _lining_up(run: RunDigest, first: RunDigest) -> dict[str, str]:
     """An edit changes a kernel's key, so it takes the key of the first run's kernel."""
-    if not (run.kernel and first.kernel):
-        return run
-    keys = {run.kernel[0]: first.kernel[0]}
+    return {run.kernel[0]: first.kernel[0]} if run.kernel and first.kernel else {}
+
+
+def _with_keys(timing: SideBySide, keys: dict[str, str]) -> SideBySide:
+    """Such a kernel is all of its model."""
+    before, after = timing.task_seconds
+    return timing.changed(
+        tasks=dict.fromkeys(keys.values(), timing.speedup) | timing.tasks,
+        task_seconds=(before, {keys.get(key, key): seconds for key, seconds in after.items()}),
+    )
+
+
+def _renamed(run: RunDigest, keys: dict[str, str]) -> RunDigest:
     return replace(
         run,
         tasks={keys.get(key, key): row for key, row in run.tasks.items()},
@@ -208,6 +244,52 @@ def _judge(change: float, noise: float) -> Verdict:
     if abs(math.log1p(change)) <= math.log1p(noise):
         return "within noise"
     return "slower" if change > 0 else "faster"
+
+
+def _measured_verdict(speedup: Speedup) -> Verdict:
+    return "faster" if speedup.wins else "slower" if speedup.inverse.wins else "level"
+
+
+def _measured_model(timing: SideBySide) -> ModelChange:
+    time = timing.speedup.inverse
+    return ModelChange(
+        change=time.ratio - 1,
+        noise=(time.high - time.low) / 2,
+        basis="side by side",
+        verdict=_measured_verdict(timing.speedup),
+        interval=(time.low - 1, time.high - 1),
+        latencies_ms=(1e3 * timing.seconds[0], 1e3 * timing.seconds[1]),
+    )
+
+
+def _measured_tasks(old: RunDigest, new: RunDigest, timing: SideBySide) -> dict[str, TaskChange]:
+    (before, after), changes, twins = timing.task_seconds, {}, _twins(old, new)
+    for key in old.tasks.keys() | new.tasks.keys():
+        if key not in old.tasks:
+            changes[key] = TaskChange(verdict="added", effect_ms=milliseconds(after.get(key)))
+        elif key not in new.tasks:
+            changes[key] = TaskChange(
+                verdict="removed", effect_ms=milliseconds(-before[key] if key in before else None)
+            )
+        elif key in before and (speedup := timing.tasks.get(key)):
+            time, is_twin = speedup.inverse, key in twins and old.tasks[key].calls == new.tasks[key].calls
+            changes[key] = TaskChange(
+                verdict="same schedule" if is_twin else _measured_verdict(speedup),
+                effect_ms=1e3 * before[key] * (time.ratio - 1),
+                change=time.ratio - 1,
+                noise=(time.high - time.low) / 2,
+            )
+        else:
+            changes[key] = TaskChange(verdict="not timed")
+    return changes
+
+
+def _twins(old: RunDigest, new: RunDigest) -> set[str]:
+    """Return the tasks that run the same schedules in the same place."""
+    same_place = _hardware(old) == _hardware(new) and _target(old) == _target(new)
+    return {
+        key for key, schedule in old.schedules.items() if same_place and new.schedules.get(key) == schedule
+    }
 
 
 def _model_change(old: RunDigest, new: RunDigest, tasks: dict[str, TaskChange]) -> ModelChange | None:
@@ -245,10 +327,7 @@ def _spread(timing: Timing) -> float:
 
 
 def _task_changes(old: RunDigest, new: RunDigest) -> dict[str, TaskChange]:
-    same_place = _hardware(old) == _hardware(new) and _target(old) == _target(new)
-    twins = {
-        key for key, schedule in old.schedules.items() if same_place and new.schedules.get(key) == schedule
-    }
+    twins = _twins(old, new)
     least_noise = max(LEAST_TASK_NOISE, _drift(old, new, twins))
     typical = _typical_noise(old), _typical_noise(new)
     changes = {}
@@ -301,7 +380,7 @@ def _target(run: RunDigest) -> str | None:
 def _differing_settings(runs: Sequence[RunDigest]) -> dict[str, tuple[str, ...]]:
     described = [
         {
-            **run.start.settings,
+            **{name: value for name, value in run.start.settings.items() if name != "run_name"},
             "model hash": run.start.model.sha256[:12],
             "target name": run.start.environment and run.start.environment.target_name,
             "device": run.start.environment and run.start.environment.device,
@@ -314,11 +393,13 @@ def _differing_settings(runs: Sequence[RunDigest]) -> dict[str, tuple[str, ...]]
     return {name: values for name, values in table.items() if len(set(values)) > 1}
 
 
-def _warnings(labelled: dict[str, RunDigest]) -> list[str]:
+def _warnings(labelled: dict[str, RunDigest], timings: Sequence[SideBySide]) -> list[str]:
     first, warnings = _label(0), []
+    if any(timing.was_busy for timing in timings):
+        warnings.append("The machine was busy while the models were timed, so their latencies are too high.")
     for label, run in list(labelled.items())[1:]:
         baseline = labelled[first]
-        if _hardware(run) != _hardware(baseline):
+        if _hardware(run) != _hardware(baseline) and not timings:
             warnings.append(
                 f"Different hardware: {first} ran on {_hardware(baseline)}, and {label} on {_hardware(run)}. "
                 "Their differences may be the machines', not the tuning's."

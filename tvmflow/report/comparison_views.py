@@ -38,6 +38,11 @@ def runs_table(comparison: Comparison) -> TextTable:
         "Search": lambda run: text.duration(run.summary.search_seconds),
     }
     rows = [[name, *map(show, comparison.runs)] for name, show in figures.items()]
+    if pairs := [
+        each for run in comparison.runs if (each := run.against_first and run.against_first.latencies_ms)
+    ]:
+        rows[1][0] = "Latency in its run"
+        rows.insert(1, ["Latency now", *map(text.milliseconds, [pairs[0][0], *(own for _, own in pairs)])])
     return TextTable(["", *(run.label for run in comparison.runs)], rows)
 
 
@@ -79,6 +84,7 @@ def comparison_page(comparison: Comparison, runs: Sequence[RunDigest], arms: Tex
         "comparison.html",
         title="A sweep" if arms else f"{len(runs)} runs compared",
         arms=arms,
+        is_measured=comparison.is_measured,
         warnings=comparison.warnings,
         edits=comparison.edits,
         verdicts=verdicts(comparison),
@@ -94,6 +100,13 @@ def _verdict(first: ComparedRun, run: ComparedRun) -> str:
     if against is None:
         return f"{run.label} and {first.label} have no time in common to compare."
     change = f"{against.change:+.1%}" if against.change < 2 else f"{1 + against.change:.1f} times as long"
+    if against.interval and against.latencies_ms:
+        (low, high), (theirs, own) = against.interval, map(text.milliseconds, against.latencies_ms)
+        relation = "level with" if against.verdict == "level" else f"{against.verdict} than"
+        return (
+            f"{run.label} is {relation} {first.label} (side by side: {change}, between {low:+.1%} and "
+            f"{high:+.1%}; {own} against {theirs})."
+        )
     detail = f"{against.basis}: {change}; noise: {against.noise:.1%}"
     if against.verdict == "same schedule":
         return f"{run.label} has all the same schedules as {first.label}, so they differ by noise ({detail})."

@@ -22,6 +22,8 @@ def describe(state: RunState) -> str:
     if line := verdict.load_line(state):
         blocks.append(f"    {text.shorten(line, 600)}")
     blocks += [" ".join(verdict.timing_notes(state)), verdict.inputs_tried(state)]
+    if state.start and state.start.model.training_run_id:
+        blocks.append(_literal(verdict.origin(state) or "", 800))
     blocks.append(f"{verdict.work_done(state)} {SIGNATURE}")
     blocks += [_slowest_tasks(state), _failures(state), _notices(state)]
     kept: list[str] = []
@@ -32,7 +34,7 @@ def describe(state: RunState) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([_literal(cell, 160) for cell in row] for row in rows)]
+    lines = [header, ["---"] * len(header), *([_literal(cell, 500) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
@@ -50,7 +52,9 @@ def _slowest_tasks(state: RunState) -> str | None:
 
 
 def _failures(state: RunState) -> str | None:
-    failures = sorted(tables.failure_rows(state), key=lambda row: row.outcome != "unresolved")
+    failures = sorted(
+        tables.failure_rows(state), key=lambda row: (row.outcome != "unresolved", row.kind == "starved")
+    )
     if not failures:
         return None
     table = markdown_table(

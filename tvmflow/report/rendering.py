@@ -13,7 +13,11 @@ from tvmflow.report import text
 
 def render(template: str, **context: Any) -> str:
     plotly_js = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    return _environment().get_template(template).render(plotly_js=Markup(plotly_js), **context)
+    return render_part(template, plotly_js=Markup(plotly_js), **context)
+
+
+def render_part(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(**context)
 
 
 @functools.cache

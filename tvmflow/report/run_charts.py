@@ -23,22 +23,27 @@ STATUS_COLOURS = {
 }
 
 
-def run_charts(history: History, rows: list[TaskRow]) -> list[Chart]:
+def run_charts(history: History, rows: list[TaskRow]) -> dict[str, Chart]:
+    """Return them by the names that `plot` takes."""
     state = history.state
-    found = [
-        sizes_chart(state),
-        _latency(history, "trials", "Latency against trials", "Trials") if state.trials else None,
-        _latency(history, "elapsed", "Latency against time", "Seconds since the start"),
-        mixes_chart(state),
-        _time_by_task(rows),
-        _roofline(state, rows),
-        _trial_outcomes(state),
-        _stages(history),
-    ]
-    return [chart for chart in found if chart]
+    in_time = _latency(history, "elapsed", "Latency against time", "Seconds since the start")
+    found = {
+        "sizes": sizes_chart(state),
+        "progress": _latency(history, "trials", "Latency against trials", "Trials")
+        if state.trials
+        else in_time,
+        "time": in_time if state.trials else None,
+        "precision": mixes_chart(state),
+        "tasks": _time_by_task(rows),
+        "roofline": _roofline(state, rows),
+        "trials": _trial_outcomes(state),
+        "stages": _stages(history),
+        "attempts": _attempts(state),
+    }
+    return {name: chart for name, chart in found.items() if chart}
 
 
-def attempts_chart(state: RunState) -> Chart | None:
+def _attempts(state: RunState) -> Chart | None:
     troubled = [
         key for key in (WHOLE_MODEL, *state.known_tasks) if any(a.failure for a in state.attempts_of(key))
     ]

@@ -14,10 +14,11 @@ from tvmflow.journal.task_state import TaskState, TrialRow
 from tvmflow.report import tables, text, verdict
 from tvmflow.report.advice import advise
 from tvmflow.report.history import History
-from tvmflow.report.rendering import render
-from tvmflow.report.run_charts import attempts_chart, run_charts
+from tvmflow.report.rendering import render, render_part
+from tvmflow.report.run_charts import run_charts
 from tvmflow.report.schedule_file import schedule_file
 
+SHOWN_ON_CARD = 5
 MAX_MESSAGE = 1000
 """Of a failed trial. `trials.parquet` has the whole text."""
 
@@ -28,6 +29,7 @@ def run_page(history: History) -> str:
     failures: dict[str, list[tables.FailureRow]] = defaultdict(list)
     for failure in tables.failure_rows(state):
         failures[failure.task].append(failure)
+    charts = run_charts(history, rows)
     return render(
         "run.html",
         title=_title(state),
@@ -44,12 +46,34 @@ def run_page(history: History) -> str:
         peer=verdict.peer_name(state),
         gflops=tables.model_gflops(state),
         advice=advise(history, rows),
-        charts=run_charts(history, rows),
-        attempts_chart=attempts_chart(state),
+        attempts_chart=charts.pop("attempts", None),
+        charts=charts.values(),
+        origin=verdict.origin(state),
         failures=failures,
         rows=rows,
         details=[_packed(_task_details(state.tasks[row.task], row)) for row in rows],
         notices=[notice for notice in state.notices if notice != SEEDED_NOTICE],
+    )
+
+
+def run_card(name: str, link: str, state: RunState) -> str:
+    """Return the short account that a notebook shows."""
+    rows = tables.task_rows(state)
+    return render_part(
+        "card.html",
+        name=name,
+        link=link,
+        headline=verdict.headline(state),
+        sentences=[
+            verdict.situation(state),
+            *verdict.timing_notes(state),
+            verdict.work_done(state),
+            verdict.origin(state),
+        ],
+        rows=rows[:SHOWN_ON_CARD],
+        more=max(0, len(rows) - SHOWN_ON_CARD),
+        failures=tables.failure_rows(state)[:SHOWN_ON_CARD],
+        notices=state.notices,
     )
 
 

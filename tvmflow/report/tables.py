@@ -155,6 +155,14 @@ def as_table(rows: list[Any], row_type: type) -> dict[str, list[Any]]:
     return {"columns": columns, "data": [[getattr(row, column) for column in columns] for row in rows]}
 
 
+def as_frame(rows: list[Any], row_type: type) -> pd.DataFrame:
+    """A column of numbers has NaN where a value is missing, even if all are."""
+    table = as_table(rows, row_type)
+    frame = pd.DataFrame(table["data"], columns=table["columns"])
+    numbers = (field.name for field in fields(row_type) if field.type in (float | None, int | None))
+    return frame.astype(dict.fromkeys(numbers, "float64"))
+
+
 def search_trials(task: TaskState) -> list[TrialRow]:
     return [row for row in task.trials if row.trial.candidate.origin is Origin.SEARCH]
 

@@ -37,6 +37,8 @@ def headline(state: RunState) -> str:
             speed += f", {summary.speedup:.2f}x the speed of {reference}"
     elif estimate := state.estimated_seconds:
         speed = f"Kernels add up to {text.milliseconds(1e3 * estimate)}; the whole model isn't timed"
+    elif speeds := [task.gflops for task in state.tasks.values() if task.gflops]:
+        speed = f"Its fastest task reaches {text.number(max(speeds))} GFLOPS; the whole model isn't timed"
     else:
         speed = "Not timed"
     if state.verification is None or state.verification.passed != state.verification.verifies:
@@ -127,6 +129,13 @@ def work_done(state: RunState) -> str:
         f"{tasks}, {text.count(summary.trials.total, 'trial')}{failed}, "
         f"{text.duration(summary.search_seconds)} of search, {text.duration(summary.seconds)} in all."
     )
+
+
+def origin(state: RunState) -> str | None:
+    if state.start is None or not (state.registration or state.start.model.training_run_id):
+        return None
+    version = state.registration.model_uri if state.registration else None
+    return str(state.start.model.origin(state.start.run_id, version))
 
 
 def load_line(state: RunState) -> str | None:

@@ -5,6 +5,7 @@ from tvmflow.domain.failure import Failure, FailureKind
 from tvmflow.domain.precision import Choices, percent
 from tvmflow.journal.events import GraphAttemptStarted
 from tvmflow.journal.state import RunState
+from tvmflow.resolver import diagnosis
 
 FIRST_TARGET = 0.9
 """Of the budget. The samples that choose have also calibrated, so others do a little worse."""
@@ -35,12 +36,12 @@ def diagnose(state: RunState) -> Failure:
     own = {task: harms[task][kind] for task, kind in state.mix.items() if kind in harms.get(task, ())}
     worst = sorted(own, key=lambda task: -own[task])
     named = ", ".join(f"{task} ({percent(own[task])} alone)" for task in worst[:NAMED])
-    cause = f"The model lost too much. {accuracy.sentence(state.build_plan.max_error)}"
+    cause = accuracy.sentence(state.build_plan.max_error)
     units = " Those are shares of the outputs' norm." if accuracy.measure else ""
-    return Failure(
-        kind=FailureKind.ACCURACY,
-        cause=f"{cause} The tasks that cost most are {named}.{units}" if named else cause,
-        evidence=Evidence(stage="verify", harms={task: percent(own[task]) for task in worst}),
+    return diagnosis.explained(
+        FailureKind.ACCURACY,
+        f"{cause} The tasks that cost most are {named}.{units}" if named else cause,
+        Evidence(stage="verify", harms={task: percent(own[task]) for task in worst}),
     )
 
 

@@ -14,6 +14,7 @@ from tvmflow.domain.failure import Failure, FailureKind, Fault, Step
 from tvmflow.domain.outcome import REFERENCE_NAMES, Verification, on_inputs
 from tvmflow.errors import InputError, MachineError
 from tvmflow.journal.events import TrialFailed
+from tvmflow.resolver import plain_words
 
 ModelStep = Literal["extract", "compile", "verify"]
 
@@ -32,7 +33,8 @@ _MACHINE_ERRNOS = {
 }
 _MACHINE = re.compile(
     r"no space left on device|disk quota exceeded|read-only file system|too many open files"
-    r"|failed to map segment from shared object|no cuda-capable device|cuda driver version is insufficient",
+    r"|failed to map segment from shared object|no cuda-capable device|cuda driver version is insufficient"
+    r"|\[WinError (5|32|112)\]|\[Errno 13\]|cannot get remote devices",
     re.IGNORECASE,
 )
 _MEMORY = re.compile(r"MemoryError|bad_alloc|out.of.memory|cannot allocate memory", re.IGNORECASE)
@@ -89,23 +91,30 @@ def kind_of(step: Step, fault: Fault) -> FailureKind:
     return _BY_STEP[step] if fault.error_type else FailureKind.UNKNOWN
 
 
+def explained(kind: FailureKind, happened: str, evidence: Evidence | None = None) -> Failure:
+    """Start the cause with a plain sentence. What `happened`, with TVM's own words, follows it."""
+    evidence = evidence or Evidence()
+    opening = plain_words.opening(kind, f"{evidence.error or ''} {evidence.hidden_error or ''}")
+    return Failure(kind=kind, cause=f"{opening} {happened}".rstrip(), evidence=evidence)
+
+
 def of_trials(trials: Sequence[TrialFailed]) -> tuple[Failure, TrialFailed]:
     """Diagnose candidates that all failed by their commonest kind. Also return one that shows it."""
     kinds = Counter(trial.kind for trial in trials)
     kind = kinds.most_common(1)[0][0]
     example = next(trial for trial in reversed(trials) if trial.kind is kind)
     if example.fault:
-        cause, evidence = _cause(example.step or "build", example.fault), _evidence(example.fault)
+        cause, evidence = what_happened(example.step or "build", example.fault), _evidence(example.fault)
     else:
         cause = f"The scheduled kernel's output differs from the unscheduled kernel's. {example.message}"
         evidence = Evidence(mismatch=example.message)
     counts = ", ".join(f"{count} {each.value}" for each, count in kinds.most_common())
     evidence = evidence.changed(schedule=example.candidate.origin, candidates=counts)
-    return Failure(kind=kind, cause=cause, evidence=evidence), example
+    return explained(kind, cause, evidence), example
 
 
 def of_search(fault: Fault) -> Failure:
-    return Failure(kind=kind_of("propose", fault), cause=_cause("propose", fault), evidence=_evidence(fault))
+    return explained(kind_of("propose", fault), what_happened("propose", fault), _evidence(fault))
 
 
 def of_rejections(rejections: Mapping[str, int], hidden_error: str | None) -> Failure:
@@ -122,13 +131,13 @@ def of_rejections(rejections: Mapping[str, int], hidden_error: str | None) -> Fa
         cause += f" The error behind that: {headline(hidden_error)}"
         if _DEVICE_LIMIT.search(hidden_error):
             kind = FailureKind.DEVICE_LIMIT
-    return Failure(kind=kind, cause=cause, evidence=evidence)
+    return explained(kind, cause, evidence)
 
 
 def of_starvation(option: str, limit: float) -> Failure:
     return Failure(
         kind=FailureKind.STARVED,
-        cause=f"The budget ran out before this task had a schedule. Raise {option}.",
+        cause=f"The budget ran out before this task had a schedule, so raise {option}.",
         evidence=Evidence(limits={option: f"{limit:g}"}),
     )
 
@@ -148,25 +157,25 @@ def of_model(step: ModelStep | Step, fault: Fault, kernel: str | None = None) ->
     running = f" The kernel {kernel} was running." if kernel else ""
     stage = "import" if fault.stage == "import" else step
     evidence = _evidence(fault).changed(stage=stage, kernel=kernel)
-    return Failure(kind=kind, cause=_cause(step, fault) + running, evidence=evidence)
+    return explained(kind, what_happened(step, fault) + running, evidence)
 
 
 def of_slowness(share: float, speed: float) -> Failure:
     """`share` is of the kernels' time, and `speed` of the task's roofline."""
-    return Failure(
-        kind=FailureKind.TOO_SLOW,
-        cause=f"It takes {share:.0%} of the kernels' time, and runs at {speed:.1%} of its roofline.",
-        evidence=Evidence(roofline=f"{speed:.3f}"),
+    return explained(
+        FailureKind.TOO_SLOW,
+        f"It takes {share:.0%} of the kernels' time, and runs at {speed:.1%} of its roofline.",
+        Evidence(roofline=f"{speed:.3f}"),
     )
 
 
 def of_preparation(error: InputError) -> Failure:
     """Diagnose a build plan that the model can't be prepared by."""
     refused = {node.name: node.reason for node in error.nodes} if isinstance(error, NodesRefused) else {}
-    return Failure(
-        kind=FailureKind.GRAPH_STAGE,
-        cause=f"Preparing the model failed: {headline(str(error))}",
-        evidence=Evidence(stage="prepare", error=str(error), refused=refused),
+    return explained(
+        FailureKind.GRAPH_STAGE,
+        f"Preparing the model failed: {headline(str(error))}",
+        Evidence(stage="prepare", error=str(error), refused=refused),
     )
 
 
@@ -177,17 +186,18 @@ def of_cuts(refused: Sequence[RefusedNode]) -> Failure:
     more = f" There are {len(refused) - len(told)} more." * (len(refused) > len(told))
     return Failure(
         kind=FailureKind.GRAPH_STAGE,
-        cause=f"TVM can't compile {len(refused)} of the model's nodes. {' '.join(told)}{more}",
+        cause=f"TVM can't compile {len(refused)} of the model's nodes, so they need ONNX Runtime. "
+        f"{' '.join(told)}{more}",
         evidence=Evidence(stage="prepare", refused=reasons),
     )
 
 
 def of_kernel_in_model(fault: Fault, kernel: str, schedule: Origin) -> Failure:
     """Diagnose a kernel that passed alone and then failed in the compiled model."""
-    return Failure(
-        kind=kind_of("run", fault),
-        cause=f"{_cause('verify', fault)} The kernel {kernel} was running.",
-        evidence=_evidence(fault).changed(stage="verify", kernel=kernel, schedule=schedule),
+    return explained(
+        kind_of("run", fault),
+        f"{what_happened('verify', fault)} The kernel {kernel} was running.",
+        _evidence(fault).changed(stage="verify", kernel=kernel, schedule=schedule),
     )
 
 
@@ -206,10 +216,14 @@ def of_mismatch(verification: Verification, divergence: Divergence | None) -> Fa
         )
         cause += f" It computes what it was given, so the fault is in {fault}. {verification.problems[0]}"
         evidence = evidence.changed(stage="import")
+        opening = "The model doesn't compute what it should, so correct its source, or your reference."
+        return Failure(kind=FailureKind.WRONG_RESULT, cause=f"{opening} {cause}", evidence=evidence)
     if divergence:
-        cause += f" TVM imports it wrongly, and the first node that differs is {divergence}."
+        opening = "TVM misreads one of the model's operators, so export the model without it."
+        cause = f"{opening} {cause} TVM imports it wrongly, and the first node that differs is {divergence}."
         evidence = evidence.changed(stage="import", node=divergence.node, operator=divergence.operator)
-    return Failure(kind=FailureKind.WRONG_RESULT, cause=cause, evidence=evidence)
+        return Failure(kind=FailureKind.WRONG_RESULT, cause=cause, evidence=evidence)
+    return explained(FailureKind.WRONG_RESULT, cause, evidence)
 
 
 def headline(message: str) -> str:
@@ -226,7 +240,7 @@ def _is_out_of_memory(fault: Fault) -> bool:
     )
 
 
-def _cause(step: str, fault: Fault) -> str:
+def what_happened(step: str, fault: Fault) -> str:
     activity = _ACTIVITY[step] + on_inputs(fault.inputs)
     if _is_out_of_memory(fault):
         return f"Memory ran out while {activity}."

@@ -10,6 +10,7 @@ from typing import Any
 from . import format1
 from .errors import IncompatibleModelError
 from .needs import Needs
+from .origin import Origin
 from .program import FORMAT_VERSION, Program, program_fields, require_known_format
 from .stored import known_fields
 
@@ -28,6 +29,7 @@ class Manifest(Needs, Program):
     """The source's own."""
     convention: str | None = None
     """The MLflow flavor whose way of being called `predict` keeps."""
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def joining(cls, program: Program, needs: Needs) -> "Manifest":
@@ -44,7 +46,8 @@ class Manifest(Needs, Program):
         require_known_format(written_in := stored["format_version"])
         built_in = stored.get("built_in_format", written_in)
         program = program_fields({**stored, "format_version": built_in, "file": stored["library"]})
-        return cls(**known_fields(cls, stored) | program | vars(Needs.of(stored)))
+        origin: dict[str, Any] = {"origin": Origin.of(stored.get("origin", {}))}
+        return cls(**known_fields(cls, stored) | program | vars(Needs.of(stored)) | origin)
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(json.dumps(self.as_stored(), indent=2) + "\n", encoding="utf-8")
@@ -55,6 +58,7 @@ class Manifest(Needs, Program):
         try:
             stored = json.loads(path.read_bytes())
             manifest = cls.of(stored)
+            manifest = replace(manifest, origin=manifest.origin.with_version_in(folder))
             # An export of format 1 has no provenance beside it.
             if stored["format_version"] == 1 and folder.name == COMPILED and provenance.is_file():
                 seeded, verified = format1.is_seeded_and_verified(provenance)

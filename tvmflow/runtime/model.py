@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from .arguments import Arrays, Router, exact_reader
 from .errors import IncompatibleModelError
 from .interpreter import Function, Interpreter, is_numpys
 from .manifest import UNVERIFIED, Manifest
+from .origin import Origin
 from .parts import as_array
 from .program import Tensor
 from .results import results_of
@@ -79,6 +81,11 @@ class CompiledModel:
     def metadata(self) -> dict[str, Any]:
         """The source's own, such as the names of its classes."""
         return self.manifest.metadata
+
+    @property
+    def origin(self) -> Origin:
+        """Its version, the run that tuned it, and the run that trained it with its datasets."""
+        return self.manifest.origin
 
     def __call__(self, inputs: Any) -> dict[str, NDArray[Any]]:
         if exact := self._exact(inputs):
@@ -154,13 +161,15 @@ def load(
     threads: int | None = None,
     address: str | None = None,
     state: str | None = None,
+    origin: Origin | None = None,
 ) -> CompiledModel:
     """Load the library that a folder's `manifest.json` describes. This runs the library's code.
 
-    `state` is what the registry's tag says. A model that was never checked is checked now.
+    `state` and `origin` are what the registry says. A model that was never checked is checked now.
     """
     folder, name, subject = Path(folder), guard.quoted(address), address or "This model"
     manifest = Manifest.read(folder)
+    manifest = replace(manifest, origin=origin or manifest.origin)
     state = verdict.usable_state(manifest, folder, name, state)
     model = CompiledModel(manifest, folder, threads=threads, address=address)
     if state == UNVERIFIED:

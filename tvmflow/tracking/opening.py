@@ -35,14 +35,14 @@ def open_run(
     model: ModelInfo,
     environment: Environment | None,
     parent_run_id: str | None = None,
-    run_name: str | None = None,
 ) -> str:
     """Adopt the run that `mlflow run` made, or create one, and return its id."""
     words = [model.name, environment.target_name if environment else None]
     if settings.space != "auto":
         words.append(settings.space)
-    run_tags = {tags.SETTINGS: shorten(redact(settings.model_dump_json()), tags.MAX_LENGTH)}
-    return start_run("-".join(filter(None, words)), settings.experiment, parent_run_id, run_name, run_tags)
+    run_tags = settings.tag | {tags.SETTINGS: settings.model_dump_json()}
+    subject = "-".join(filter(None, words))
+    return start_run(subject, settings.experiment, parent_run_id, settings.run_name, run_tags)
 
 
 def start_run(
@@ -57,7 +57,7 @@ def start_run(
         experiment_id = experiment_for(client, experiment, parent_run_id)
         launched, parent = _launched_run(client), _parent_run(client, parent_run_id)
         os.environ.pop(LAUNCHED_RUN, None)  # So that a second run of this process doesn't adopt it too.
-        first_tags = dict(run_tags or {})
+        first_tags = {key: shorten(redact(value), tags.MAX_LENGTH) for key, value in (run_tags or {}).items()}
         if launched and launched.info.experiment_id == experiment_id:
             run = launched
             client.log_batch(run.info.run_id, tags=[RunTag(*item) for item in first_tags.items()])

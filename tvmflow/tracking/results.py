@@ -9,7 +9,7 @@ from tvmflow.config.model_address import logged_model_id
 from tvmflow.domain.outcome import Registration
 from tvmflow.journal.state import RunState
 from tvmflow.tracking.metrics import RESULTS, current_values
-from tvmflow.tracking.queries import if_visible
+from tvmflow.tracking.queries import get_run, if_visible
 from tvmflow.tracking.store import reaching_store
 
 
@@ -50,6 +50,17 @@ def bring_up_to_date(state: RunState) -> None:
             state.registration = None
     outdated = (registration.alias_note or "").splitlines()
     state.notices = [*(notice for notice in state.notices if notice not in outdated), news]
+
+
+def stored_address(run_id: str, registration: Registration) -> str | None:
+    """Return the address of a run's own model, which outlives its version as a logged model."""
+    with reaching_store() as client:
+        if registration.name and _model_id(client, run_id, registration):
+            return registration.model_uri
+        run = get_run(client, run_id)
+        outputs = sorted(run.outputs.model_outputs if run and run.outputs else (), key=lambda one: one.step)
+        last = logged_model_id(registration.model_uri) or (outputs[-1].model_id if outputs else None)
+        return f"models:/{last}" if last and if_visible(client.get_logged_model, last) else None
 
 
 def _model_id(client: MlflowClient, run_id: str, registration: Registration) -> str | None:

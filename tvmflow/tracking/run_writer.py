@@ -17,7 +17,7 @@ from tvmflow.report import verdict
 from tvmflow.report.description import SIGNATURE
 from tvmflow.report.history import History
 from tvmflow.report.text import shorten
-from tvmflow.tracking import artifacts, results, reuse, tags
+from tvmflow.tracking import artifacts, datasets, results, reuse, tags
 from tvmflow.tracking.metrics import new_metrics
 from tvmflow.tracking.retries import RetryRuns
 
@@ -158,4 +158,4 @@ def _as_input(model: ModelInfo) -> DatasetInput:
         source=json.dumps({"uri": redact(model.source)}),
         profile=model.model_dump_json(include={"weights", "parameters", "inputs", "outputs", "sha256"}),
     )
-    return DatasetInput(dataset, [InputTag("mlflow.data.context", "tuning")])
+    return DatasetInput(dataset, [InputTag(datasets.CONTEXT, "tuning")])

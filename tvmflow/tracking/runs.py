@@ -1,9 +1,10 @@
 """Finding runs by the names that people use, and reading their journals."""
 
+import itertools
 import math
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +26,8 @@ from tvmflow.tracking.store import reaching_store
 TUNING_RUNS = f"tags.`{tags.FORMAT}` LIKE '%'"
 NEWEST_FIRST = "attributes.start_time DESC"
 SHORTEST_PREFIX = 4
+RUN_ID = "[0-9a-f]{32}"
+IDS_AT_ONCE = 200
 
 
 class ListedRun(Frozen):
@@ -45,21 +48,55 @@ class ListedRun(Frozen):
 
 
 def list_runs(model: str | None, experiment: str | None, limit: int) -> list[ListedRun]:
-    conditions = [TUNING_RUNS] + ([f"tags.`{tags.MODEL}` ILIKE '{_pattern(model)}'"] if model else [])
     with reaching_store() as client:
-        if experiment is None:
-            experiments = experiment_ids(client)
-        elif chosen := client.get_experiment_by_name(experiment):
-            experiments = [chosen.experiment_id]
-        else:
-            known = [each.name for each in client.search_experiments()]
-            raise InputError(f"This store has no experiment {experiment!r}.{did_you_mean(experiment, known)}")
-        found = [_listed(run) for run in search(client, experiments, conditions, limit)]
-    return [run for run in found if not model or (run.model or "").lower() == model.lower()]
+        return list(map(_listed, tuning_runs(client, model, experiment, limit)))
 
 
-def experiment_ids(client: MlflowClient) -> list[str]:
-    return [experiment.experiment_id for experiment in all_pages(client.search_experiments)]
+def tuning_runs(
+    client: MlflowClient, model: str | None, experiment: str | None, limit: int | None = None
+) -> list[Run]:
+    """Return the newest first. `model` is a source's name or a registered one."""
+    experiments = experiment_ids(client, experiment)
+
+    def where(*conditions: str) -> Iterable[Run]:
+        if limit:
+            return search(client, experiments, [TUNING_RUNS, *conditions], limit)
+        query = " AND ".join([TUNING_RUNS, *conditions])
+        return all_pages(client.search_runs, experiment_ids=experiments, filter_string=query)
+
+    if not model:
+        return list(where())
+    like, wanted = f"ILIKE '{_pattern(model)}'", model.lower()
+    found = {
+        run.info.run_id: run
+        for run in itertools.chain(where(f"tags.`{tags.MODEL}` {like}"), where(f"params.name {like}"))
+        if wanted in (run.data.tags.get(tags.MODEL, "").lower(), run.data.params.get("name", "").lower())
+    }
+    others = [run_id for run_id in _runs_of_versions(client, model)[:limit] if run_id not in found]
+    for start in range(0, len(others), IDS_AT_ONCE):
+        listed = ", ".join(map(repr, others[start : start + IDS_AT_ONCE]))
+        found |= {run.info.run_id: run for run in where(f"attributes.run_id IN ({listed})")}
+    return sorted(found.values(), key=lambda run: -run.info.start_time)[:limit]
+
+
+def _runs_of_versions(client: MlflowClient, name: str) -> list[str]:
+    """Return those of the newest versions first."""
+    try:
+        versions = all_pages(client.search_model_versions, filter_string=f"name ILIKE '{_pattern(name)}'")
+        own = sorted(
+            (one for one in versions if one.name.lower() == name.lower()), key=lambda one: -int(one.version)
+        )
+    except MlflowException:  # A registry that can't be searched hides no run that its source's name finds.
+        return []
+    return [one.run_id for one in own if re.fullmatch(RUN_ID, one.run_id or "")]
+
+
+def experiment_ids(client: MlflowClient, name: str | None = None) -> list[str]:
+    """Without a name, return all."""
+    experiments = {each.name: each.experiment_id for each in all_pages(client.search_experiments)}
+    if name is not None and name not in experiments:
+        raise InputError(f"This store has no experiment {name!r}.{did_you_mean(name, experiments)}")
+    return list(experiments.values()) if name is None else [experiments[name]]
 
 
 def search(
@@ -82,7 +119,7 @@ def find_run(reference: str) -> str:
     """
     reference = reference.strip()
     with reaching_store() as client:
-        is_id = re.fullmatch("[0-9a-f]{32}", reference)
+        is_id = re.fullmatch(RUN_ID, reference)
         if is_id and (get_run(client, reference) or RunFolder.of(reference).journal.exists()):
             return reference
         experiments = experiment_ids(client)
@@ -116,6 +153,11 @@ def journal_of(run_id: str) -> Iterator[Path]:
             f"The run {run_id} has been deleted, and `mlflow gc` has removed its journal. Only the machine "
             "that tuned it may still have a copy, for a week."
         )
+    if uploaded is None and run.info.status == "RUNNING" and tags.FORMAT in run.data.tags:
+        raise InputError(
+            f"The run {run_id} hasn't uploaded its journal yet. Ask again in a minute. If it was killed, "
+            f"run this on the machine that tuned it: tvmflow sync {run_id}"
+        )
     if uploaded is None:
         raise InputError(
             f"The run {run_id} has no journal, here or among its artifacts. If it is a tvmflow run, "
@@ -125,6 +167,12 @@ def journal_of(run_id: str) -> Iterator[Path]:
         with reaching_store() as client:
             path = download(client, run, local.name, folder)
         yield path
+
+
+def name_of(run_id: str) -> str:
+    with reaching_store() as client:
+        run = get_run(client, run_id)
+    return str(run.info.run_name) if run else f"{run_id[:8]} (not in the store)"
 
 
 def history_of(run_id: str) -> History:

@@ -30,6 +30,9 @@ MODEL_URI = "tvmflow.model_uri"
 FUNCTION = "tvmflow.function"
 """Of a Python source, with its arguments."""
 TARGET = "tvmflow.target_name"
+DEVICE, THREADS = "tvmflow.device", "tvmflow.threads"
+VERSION = "tvmflow.version"
+"""Each library's name follows it."""
 VERIFIED = "tvmflow.verified"
 TUNED_BY = "tvmflow.source"
 """Marks the runs that TVM's own tuners made: `autolog`, or the kind of file that was imported."""
@@ -61,11 +64,11 @@ def run_tags(state: RunState) -> dict[str, str]:
         values["tvmflow.weights"] = start.model.weights
         values["tvmflow.training_run_id"] = start.model.training_run_id
         values["tvmflow.hub_commit"] = start.model.hub_commit
-        values |= {f"tvmflow.version.{library}": version for library, version in start.versions.items()}
+        values |= {f"{VERSION}.{library}": version for library, version in start.versions.items()}
         if environment := start.environment:
             values[TARGET] = environment.target_name
             values["tvmflow.target"] = environment.target
-            values["tvmflow.device"] = environment.device
+            values[DEVICE], values[THREADS] = environment.device, environment.threads
             values |= {f"tvmflow.gpu.{name}": value for name, value in environment.gpu_state}
     if state.verification:
         values["tvmflow.reference"] = state.verification.reference

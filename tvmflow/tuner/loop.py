@@ -214,9 +214,7 @@ class _Loop:
         if not context.settings.resolve:
             retry = None
         if retry is None and failure.kind is FailureKind.ENVIRONMENT:
-            raise MachineError(
-                f"{failure.cause} The fault is this machine's; `tvmflow doctor` helps to find it."
-            )
+            raise MachineError(failure.cause)
         if has_model and (retry is None or retry.remedy == graph_ladder.KEEP_LAST_MODEL):
             context.journal.append(events.ModelRestored())
         if retry:

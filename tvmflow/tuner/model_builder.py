@@ -11,7 +11,7 @@ from tvmflow.domain.failure import Fault
 from tvmflow.domain.jobs import Compile
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel, Compiled, ProfileModel, TimeModel
-from tvmflow.domain.outcome import Library, Timing, Verification
+from tvmflow.domain.outcome import BUSY_CORES, Library, Timing, Verification
 from tvmflow.errors import InputError
 from tvmflow.journal import events, records
 from tvmflow.journal.folder import unwritable
@@ -22,7 +22,7 @@ from tvmflow.tuner.context import SLOWEST_REFERENCE_FLOPS, StageFailed, TuningCo
 from tvmflow.tuner.retries import TunerRetries
 
 _CHECK_SECONDS = 600
-BUSY_CORES = 0.4
+MOST_CHECKED_SAMPLES = 16
 BUSY = (
     "The machine was busy: other programs took cores from the model while it was timed. Its latencies are "
     "too high, and its speed-ups less certain. Tune again on an idle machine for figures to keep."
@@ -68,7 +68,7 @@ class ModelBuilder:
             if kernel and self._withdraw(compiled.library, kernel, checked):
                 return False
             failure = diagnosis.of_model("verify", checked, kernel)
-            checked = self._rejection(compiled.library, failure.cause)
+            checked = self._rejection(compiled.library, diagnosis.what_happened("verify", checked))
         elif not checked.passed:
             failure = diagnosis.of_mismatch(
                 checked, self._divergence() if self._suspects_import(checked) and not kept else None
@@ -97,7 +97,7 @@ class ModelBuilder:
                 ProfileModel(compiled=kept, model=context.model, environment=context.environment, calls=calls)
             )
             if isinstance(profile, Fault):
-                context.notice(f"The model wasn't profiled. {diagnosis.of_model('verify', profile).cause}")
+                context.notice(f"The model wasn't profiled. {diagnosis.what_happened('verify', profile)}")
             else:
                 context.journal.append(events.ModelProfiled(seconds=profile))
 
@@ -163,7 +163,10 @@ class ModelBuilder:
 
     def _check_job(self, compiled: Compiled, model: ModelFiles) -> CheckModel:
         context = self.context
+        # A lowered model's samples are for its error, and each mix of precisions would check them again.
+        many = model.sample_set if context.settings.precision == "model" else ()
         return CheckModel(
+            more_samples=many[:: -(-len(many) // MOST_CHECKED_SAMPLES) or 1],
             compiled=compiled,
             model=model,
             environment=context.environment,
@@ -273,11 +276,13 @@ class ModelBuilder:
         raise_unless_ours("verify", timing)
         failure = diagnosis.of_model("verify", timing)
         if timing.ending != "crash":
-            context.notice(f"The model wasn't timed. {failure.cause}")
+            context.notice(f"The model wasn't timed. {diagnosis.what_happened('verify', timing)}")
             return None
         if rival is None:
             context.journal.append(
-                events.ModelChecked(verification=self._rejection(compiled.library, failure.cause))
+                events.ModelChecked(
+                    verification=self._rejection(compiled.library, diagnosis.what_happened("verify", timing))
+                )
             )
         raise StageFailed(failure)
 

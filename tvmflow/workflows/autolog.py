@@ -25,7 +25,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.start import library_versions
 from tvmflow.resolver.diagnosis import headline
-from tvmflow.tracking import opening, store, tags
+from tvmflow.tracking import links, opening, store, tags
 from tvmflow.tracking.background_sync import BackgroundSync
 
 INTEGRATION = "tvmflow"
@@ -41,7 +41,7 @@ def autolog(resolve: bool = False, disable: bool = False, silent: bool = False) 
 
     resolve: retry the tasks that end with no valid record, and add what works to the script's database.
     disable: stop logging.
-    silent: print no warnings.
+    silent: print neither the run's address nor warnings.
     """
     signature = inspect.signature(ms.TaskScheduler.tune)
 
@@ -88,7 +88,7 @@ class _Call(ExitStack):
             watch = Watch(journal, tuning)
             watch.begin()
             self._watch = watch
-            named["measure_callbacks"] = tuning.callbacks(self._add)
+            named |= tuning.listening(self._add)
 
     def conclude(self) -> None:
         with self._guarded("The failed tasks weren't all diagnosed"):
@@ -111,6 +111,12 @@ class _Call(ExitStack):
             syncing = BackgroundSync(run_id, folder, owns_run)
             self.callback(lambda: self._warn(syncing.problem) if syncing.problem else None)
             self.enter_context(syncing)
+            if not self._silent:
+                print(
+                    f"tvmflow: this tuning is tracked at {links.run_link(run_id)}",
+                    file=sys.stderr,
+                    flush=True,
+                )
             return journal
         temporary = self.enter_context(tempfile.TemporaryDirectory(prefix="tvmflow-"))
         return self.enter_context(Journal(RunFolder(Path(temporary)).journal))

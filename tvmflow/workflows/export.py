@@ -1,12 +1,14 @@
 """`tvmflow export`: a folder that runs with TVM's runtime alone."""
 
 import dataclasses
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
 from tvmflow.config.options import parse_options
+from tvmflow.domain.frozen import Frozen
 from tvmflow.domain.model_jobs import Compiled, WriteCases
 from tvmflow.errors import InputError, MachineError
 from tvmflow.execution.faults import result_of
@@ -15,35 +17,56 @@ from tvmflow.execution.temporary import temporary_folder
 from tvmflow.files import filling, require_unused
 from tvmflow.registry import flavor
 from tvmflow.registry.compiled_folder import compiled_folder
-from tvmflow.registry.download import Stored, fetched, locate
+from tvmflow.registry.download import Stored, fetched, locate, origin_of
 from tvmflow.registry.standalone.folder import standalone_files
 from tvmflow.runtime import IncompatibleModelError, Manifest, guard
+from tvmflow.runtime.origin import Origin
+from tvmflow.workflows.objects import ModelUri, address_of, as_files
 
 EXAMPLE_FILE, LOADER, CASES_FILE = "example.py", "tvmflow_runtime", "cases.bin"
 
 
+class Exported(Frozen):
+    folder: Path
+    model_uri: str
+    target: str
+    architecture: str
+    state: str
+    seeded: bool
+    origin: Origin
+
+
 def export(
-    address: str,
-    destination: Path,
+    model_uri: ModelUri,
+    folder: str | os.PathLike[str],
     *,
     standalone: bool = False,
-    runtime: Sequence[Path] = (),
-    data: str | None = None,
-) -> tuple[Stored, Manifest]:
-    """The model may be for another machine, so only its checksums are checked."""
-    if (runtime or data) and not standalone:
+    runtime: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    data: object = None,
+) -> Exported:
+    """Write a model's library, its loader and an example to a new or an empty folder.
+
+    The model may be for another machine, so only its checksums are checked. A `standalone` export needs no
+    Python: `runtime` names TVM's wheels for another platform, and `data` the inputs of its check.
+    """
+    wheels = [
+        Path(one).expanduser() for one in ([runtime] if isinstance(runtime, str | os.PathLike) else runtime)
+    ]
+    if (wheels or data is not None) and not standalone:
         raise InputError(
-            f"{'--runtime' if runtime else '--data'} is for a standalone export. Add --standalone."
+            f"{'--runtime' if wheels else '--data'} is for a standalone export. Add --standalone."
         )
-    samples = str(parse_options({"data": data}, [Path.cwd()]).get("data", ""))
-    require_unused(destination)
-    stored = locate(address)
+    require_unused(destination := Path(folder).expanduser())
+    stored = locate(address_of(model_uri))
     try:
-        with compiled_folder(stored) as (compiled, state):
-            manifest = dataclasses.replace(Manifest.read(compiled), state=state)
+        with as_files({"data": data}) as given, compiled_folder(stored) as (compiled, state):
+            samples = str(parse_options(given, [Path.cwd()]).get("data", ""))
+            manifest = dataclasses.replace(
+                Manifest.read(compiled), state=state, origin=origin_of(stored, compiled)
+            )
             if problem := guard.damage(manifest, compiled):
                 raise MachineError(f"The model is damaged: {problem}. Rebuild it with `tvmflow rebuild`.")
-            added = standalone_files(manifest, compiled, stored.uri, runtime) if standalone else {}
+            added = standalone_files(manifest, compiled, stored.uri, wheels) if standalone else {}
             with filling(destination):
                 _write(manifest, compiled, destination)
                 for name, content in added.items():
@@ -53,7 +76,15 @@ def export(
                     _write_cases(stored, destination, samples)
     except IncompatibleModelError as error:
         raise MachineError(str(error)) from None
-    return stored, manifest
+    return Exported(
+        folder=destination,
+        model_uri=stored.uri,
+        target=manifest.target_name,
+        architecture=manifest.architecture,
+        state=state,
+        seeded=manifest.seeded,
+        origin=manifest.origin,
+    )
 
 
 def _write_cases(stored: Stored, destination: Path, data: str) -> None:

@@ -1,12 +1,16 @@
-"""`tvmflow import`: turns a work folder or a tuning log into a run."""
+"""`tvmflow import`: turns a work folder, a tuning log or a pasted console into runs."""
 
-import hashlib
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tvmflow import __version__
+from tvmflow.config.options import parse_options
 from tvmflow.config.secrets import redact
+from tvmflow.config.settings import Settings
 from tvmflow.domain.model import ModelInfo
+from tvmflow.domain.summary import Summary
 from tvmflow.external import log_import
 from tvmflow.external.log_import.pairing import pair_tasks
 from tvmflow.external.log_import.past_journal import entries_of, notices_of
@@ -15,9 +19,11 @@ from tvmflow.journal import events
 from tvmflow.journal.file import read_state
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.state import RunState
+from tvmflow.journal.summary import summarise
 from tvmflow.report.text import count
-from tvmflow.tracking import opening, runs, store, tags
+from tvmflow.tracking import new_store, opening, runs, store
 from tvmflow.tracking.background_sync import catch_up
+from tvmflow.tracking.tags import TUNED_BY
 
 DIGEST_TAG = "tvmflow.import.digest"
 
@@ -28,11 +34,33 @@ class Imported:
     is_new: bool
 
 
-def import_work(path: Path, experiment: str | None = None, name: str | None = None) -> Imported:
-    """Work that the store already has, in any encoding or place, gives its existing run."""
+def import_logs(
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    experiment: str | None = None,
+    *,
+    run_name: str | None = None,
+    tags: Mapping[str, object] | Sequence[str] | None = None,
+) -> list[Summary]:
+    """Turn a work folder, a tuning log or a pasted console into runs: one for each target in it.
+
+    Work that the store already has, in any encoding or place, gives its existing run.
+    """
+    options = {"experiment": experiment, "run_name": run_name, "tag": tags}
+    return [summarise(each.state) for each in import_path(Path(path), name, options)]
+
+
+def import_path(path: Path, name: str | None, options: Mapping[str, object]) -> list[Imported]:
+    """`options` are those of `tune` that name a run."""
     path = path.expanduser().absolute()
-    work = log_import.read(path)
-    digest = hashlib.sha256(repr((work.source, work.targets, work.tasks)).encode()).hexdigest()
+    settings = Settings.model_validate({"model": str(path), **parse_options(options, ())})
+    works = log_import.read(path)
+    new_store.create_if_missing()
+    return [_import_work(work, path, name, settings) for work in works]
+
+
+def _import_work(work: log_import.PastWork, path: Path, name: str | None, settings: Settings) -> Imported:
+    digest = work.digest
     with store.reaching_store() as client:
         found = runs.search(client, runs.experiment_ids(client), [f"tags.`{DIGEST_TAG}` = '{digest}'"], 1)
     if found and found[0].info.status == "FINISHED":
@@ -48,9 +76,15 @@ def import_work(path: Path, experiment: str | None = None, name: str | None = No
         )
     place = path.resolve()
     model = ModelInfo(name=name or place.stem or "imported", source=str(path), sha256=digest, weights="none")
-    run_tags = {tags.TUNED_BY: work.source, DIGEST_TAG: digest}
+    run_tags = settings.tag | {TUNED_BY: work.source, DIGEST_TAG: digest}
+    # Runs of one name can't be told apart by it.
+    run_name = settings.run_name and settings.run_name + (f"-{work.rank + 1}" if work.rank else "")
     # An import that was cut short is completed in the run that it began.
-    run_id = found[0].info.run_id if found else opening.start_run(model.name, experiment, run_tags=run_tags)
+    run_id = (
+        found[0].info.run_id
+        if found
+        else opening.start_run(model.name, settings.experiment, None, run_name, run_tags)
+    )
     start = events.RunStarted(
         run_id=run_id,
         settings={"source": work.source, "path": str(path), "target": "; ".join(work.targets) or None},

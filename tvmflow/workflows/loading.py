@@ -27,10 +27,11 @@ def load_model(model_uri: str | os.PathLike[str], *, threads: int | None = None)
                 return runtime.load(folder, threads=threads, address=address)
         # Only now, since a folder needs no MLflow, which takes seconds to import.
         from tvmflow.registry.compiled_folder import compiled_folder
-        from tvmflow.registry.download import locate
+        from tvmflow.registry.download import locate, origin_of
 
         stored = locate(address, any_build=True)
         with compiled_folder(stored) as (folder, state):
-            return runtime.load(folder, threads=threads, address=stored.uri, state=state)
+            origin = origin_of(stored, folder)
+            return runtime.load(folder, threads=threads, address=stored.uri, state=state, origin=origin)
     except runtime.IncompatibleModelError as error:
         raise MachineError(str(error)) from None

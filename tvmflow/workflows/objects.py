@@ -1,4 +1,4 @@
-"""What `tvmflow.tune` takes beside names and paths. Workers need files, so each object is written to one."""
+"""What the Python functions take beside names and paths. Workers need each object as a file."""
 
 import contextlib
 import inspect
@@ -12,6 +12,7 @@ from tvmflow import user_code
 from tvmflow.config.merge import settings_from
 from tvmflow.config.options import parse_options
 from tvmflow.domain.model import RETURNED_FILE
+from tvmflow.domain.summary import Summary
 from tvmflow.errors import InputError
 from tvmflow.execution.temporary import temporary_folder
 
@@ -19,6 +20,21 @@ PICKLED = """import cloudpickle
 
 {name} = cloudpickle.loads({content!r})
 """
+
+
+ModelUri = str | os.PathLike[str] | Summary
+
+
+def address_of(model: ModelUri) -> str:
+    if not isinstance(model, Summary):
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(
+                f"A model is named by its address or by what `tune` returned, not by {model!r:.80}."
+            )
+        return os.fspath(model)
+    if model.model_uri is None:
+        raise InputError(f"The run {model.run_id} stored no model. Its `failures` say why.")
+    return model.model_uri
 
 
 @contextlib.contextmanager

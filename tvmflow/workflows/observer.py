@@ -5,6 +5,7 @@ import logging
 from tvmflow.config.settings import Settings
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
+from tvmflow.journal.state import RunState
 
 log = logging.getLogger("tvmflow")
 
@@ -14,7 +15,7 @@ def resume_advice(run_id: str) -> str:
 
 
 class Observer:
-    """Writes to the `tvmflow` logger. The command line has a richer one."""
+    """Writes to the `tvmflow` logger. `progress` has richer ones."""
 
     def preparing(self, step: str) -> None:
         """Called for each step that the journal doesn't tell of."""
@@ -23,6 +24,9 @@ class Observer:
     def opened(self, journal: Journal, settings: Settings, link: str) -> None:
         log.info("Tracking at %s", link)
         journal.subscribe(self._log)
+
+    def closed(self, state: RunState) -> None:
+        """Called once a run has ended, and the store has all of it."""
 
     def interrupted(self, advice: str) -> None:
         """Called before the clean-up, which may be cut short."""

@@ -21,13 +21,14 @@ from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.start import start_event
 from tvmflow.journal.state import RunState
 from tvmflow.journal.summary import summarise
-from tvmflow.registry import model_versions
+from tvmflow.registry import local_copies, model_versions
 from tvmflow.tracking import links, queries, results, runs, store, tags
 from tvmflow.tracking.background_sync import catch_up
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import readiness
 from tvmflow.workflows.preflight.housekeeping import tidy
 from tvmflow.workflows.preflight.machine import start_preflight
+from tvmflow.workflows.progress import python_observer
 from tvmflow.workflows.session import Session, pinned_records
 
 _IDENTITY = {"device": "device", "target": "target", "tvm_version": "TVM version", "threads": "threads"}
@@ -39,7 +40,7 @@ def resume(run: str, time: str | float | None = None, executor: str | None = Non
     `executor` replaces the run's own, as when its cluster is gone.
     Raises InputError if the run is still going on, or if its model, target or machine has changed.
     """
-    return resume_run(run, time, Observer(), executor)
+    return resume_run(run, time, python_observer(), executor)
 
 
 def resume_run(
@@ -69,6 +70,7 @@ def resume_run(
         settings = settings.model_copy(update=changes)
         with start_preflight(settings) as preflight, ExitStack() as stack:
             observer.preparing("Checking the model and this machine")
+            local_copies.restore(folder, state)
             model = _same_model(state, settings, folder, preflight.on_gpu)
             environment = preflight.environment()
             _require_same_environment(state, environment)
@@ -144,11 +146,10 @@ def _same_model(
             f"{settings.model} has changed since the run began. Put the old one back, or tune the new one: "
             "it reuses this run's records wherever they still apply."
         )
-    with suppress(InputError):
-        saved = models.saved_files(folder.model)
-        if models.is_current(folder.model):
-            return saved
-    return loaded
+    if not models.is_current(folder.model) and state.prepared and state.prepared.plan != loaded.plan:
+        with suppress(InputError):  # It keeps the plan that its retries and its choice of precisions came to.
+            return models.reopen(folder.model, settings, on_gpu, state.prepared.plan)
+    return models.saved_files(folder.model) if models.is_current(folder.model) else loaded
 
 
 def _require_same_environment(state: RunState, now: Environment) -> None:

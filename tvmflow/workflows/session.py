@@ -18,6 +18,7 @@ from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder, unwritable
 from tvmflow.journal.summary import summarise
 from tvmflow.models import LoadedModel
+from tvmflow.registry.local_copies import slim
 from tvmflow.registry.release import release
 from tvmflow.tracking import links, reuse
 from tvmflow.tracking.background_sync import BackgroundSync
@@ -54,6 +55,8 @@ class Session:
             self.observer.preparing("Saving the run")
         if syncing.problem:
             raise MachineError(syncing.problem)
+        slim(self.folder, self.journal.state)
+        self.observer.closed(self.journal.state)
         return summarise(self.journal.state)
 
     def _work(self, model: ModelFiles) -> None:

@@ -28,14 +28,17 @@ from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.description import markdown_table
 from tvmflow.tracking import new_store, opening, queries, runs, store, tags
 from tvmflow.workflows.compare import digest_of
+from tvmflow.workflows.objects import as_files
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight import readiness
+from tvmflow.workflows.progress import python_observer
+from tvmflow.workflows.report import save_page
 from tvmflow.workflows.tune import run_tuning
 
 MAX_RUNS = 1000
 REPEAT = "seed"
 ISOLATED = {"reuse": False, "register": False, "alias": None, "fail_if_slower": None}
-FIXED = (*ISOLATED, "experiment")
+FIXED = (*ISOLATED, "experiment", "run_name")
 
 
 class SweepResult(Frozen):
@@ -55,8 +58,22 @@ class _PlannedArm:
     repeats: list[Settings]
 
 
-def sweep(project: Path, options: Mapping[str, object], observer: Observer) -> tuple[SweepResult, str]:
-    """Run the grid under `sweep:` in a project's file. Return the result and its page."""
+def sweep(
+    project: str | os.PathLike[str], html: str | os.PathLike[str] | None = None, **options: object
+) -> SweepResult:
+    """Tune the grid under `sweep:` in a project's file. The options of `tune` apply to each run.
+
+    A run that fails is named in the result's `errors`.
+    """
+    with as_files(options) as given:
+        result, page = run_sweep(Path(project).expanduser(), given, python_observer())
+    if html:
+        save_page(page, Path(html))
+    return result
+
+
+def run_sweep(project: Path, options: Mapping[str, object], observer: Observer) -> tuple[SweepResult, str]:
+    """Return the result and its page."""
     arms = _plan(project, options)
     first = arms[0].repeats[0]
     # The arms alternate, so that a machine that drifts treats them alike.
@@ -70,7 +87,9 @@ def sweep(project: Path, options: Mapping[str, object], observer: Observer) -> t
     subject = Path(address.file if address else first.model).stem
     new_store.create_if_missing()
     readiness.require_for_new_run(first.experiment, name=None)
-    parent_id = opening.start_run(f"sweep-{subject}", first.experiment, run_tags={tags.SWEEP: str(project)})
+    parent_id = opening.start_run(
+        f"sweep-{subject}", first.experiment, None, first.run_name, first.tag | {tags.SWEEP: str(project)}
+    )
     folder = RunFolder.of(parent_id)
     read = functools.cache(digest_of)
     with ExitStack() as stack:
@@ -80,7 +99,9 @@ def sweep(project: Path, options: Mapping[str, object], observer: Observer) -> t
             for number, (run, settings) in enumerate(planned, start=1):
                 observer.preparing(f"Sweep, run {number} of {len(planned)}: {run.name}")
                 try:
-                    run.run_id = run_tuning(settings, observer, parent_id, text.shorten(run.name, 240)).run_id
+                    run.run_id = run_tuning(
+                        settings.changed(run_name=text.shorten(run.name, 240)), observer, parent_id
+                    ).run_id
                 except InputError as error:
                     run.refusal = redact(str(error))
                 progress.write(folder)

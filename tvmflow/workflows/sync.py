@@ -10,6 +10,7 @@ from tvmflow.journal.file import Journal, Reader, is_open
 from tvmflow.journal.folder import RunFolder
 from tvmflow.journal.home import home
 from tvmflow.journal.state import RunState
+from tvmflow.registry.local_copies import slim
 from tvmflow.tracking import opening, queries, results, runs, store, tags
 from tvmflow.tracking.background_sync import BackgroundSync
 from tvmflow.workflows.session import conclude
@@ -49,6 +50,7 @@ def _sync_run(run_id: str) -> RunState:
     if syncing.problem:
         raise MachineError(syncing.problem)
     results.bring_up_to_date(journal.state)
+    slim(folder, journal.state)
     return journal.state
 
 

@@ -16,6 +16,7 @@ from tvmflow.journal.start import start_event
 from tvmflow.workflows.objects import as_files
 from tvmflow.workflows.observer import Observer
 from tvmflow.workflows.preflight.machine import start_preflight
+from tvmflow.workflows.progress import python_observer
 
 
 def tune(model: object = None, **options: object) -> Summary:
@@ -30,14 +31,13 @@ def tune(model: object = None, **options: object) -> Summary:
     A run that fails its check or leaves a task unresolved returns, with `exit_status` 1.
     """
     with as_files({"model": model, **options}) as given:
-        return run_tuning(settings_from(given), Observer())
+        return run_tuning(settings_from(given), python_observer())
 
 
 def run_tuning(
     settings: Settings,
     observer: Observer,
     parent_run_id: str | None = None,
-    run_name: str | None = None,
     origin: Provenance | None = None,
 ) -> Summary:
     """`origin` is a stored model that is being built again. The new one has its identity and build plan."""
@@ -64,14 +64,22 @@ def run_tuning(
         settings = settings.model_copy(update={"threads": environment.threads})
         from tvmflow.registry import model_versions
         from tvmflow.tracking import opening
+        from tvmflow.tracking.datasets import datasets_of
+        from tvmflow.tracking.store import reaching_store
         from tvmflow.workflows.preflight import readiness
         from tvmflow.workflows.session import Session, pinned_records
 
         pinned = pinned_records(settings)
         name = model_versions.name_for(settings, model.info)
         warnings += readiness.require_for_new_run(settings.experiment, name, parent_run_id)
+        if settings.fail_if_slower is not None:
+            model_versions.require_supported()
+        if model.info.training_run_id and not model.info.training_datasets:
+            with reaching_store() as client:
+                datasets = datasets_of(client, model.info.training_run_id)
+            model = dataclasses.replace(model, info=model.info.changed(training_datasets=datasets))
         with preflight.run_executor(observer) as executor:
-            run_id = opening.open_run(settings, model.info, environment, parent_run_id, run_name)
+            run_id = opening.open_run(settings, model.info, environment, parent_run_id)
             with _begin_journal(
                 start_event(run_id, settings, model.info, model.plan, environment)
             ) as journal:

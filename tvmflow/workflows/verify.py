@@ -1,6 +1,7 @@
 """`tvmflow verify`: check and time a stored model on this machine or a remote device, and mark it."""
 
 import functools
+import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
@@ -23,14 +24,16 @@ from tvmflow.journal.summary import milliseconds
 from tvmflow.registry import flavor, model_versions, tags
 from tvmflow.registry.download import Stored, fetched, locate
 from tvmflow.registry.evidence import checked, with_accuracy, with_evidence
+from tvmflow.registry.gate import PairedTimer
 from tvmflow.registry.paired_timing import time_against
-from tvmflow.registry.promotion import PairedTimer, PromotionPolicy, withdraw_aliases
+from tvmflow.registry.promotion import PromotionPolicy, withdraw_aliases
 from tvmflow.registry.standalone.result import with_result
-from tvmflow.registry.stored_source import stored_model
+from tvmflow.registry.stored_source import stored_model_and_notices
 from tvmflow.runtime import IncompatibleModelError, guard, verdict
 from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE, VERIFIED
 from tvmflow.tracking.queries import if_present
 from tvmflow.tracking.store import reaching_store
+from tvmflow.workflows.objects import ModelUri, address_of, as_files
 
 
 class Verified(Frozen):
@@ -51,13 +54,33 @@ class Verified(Frozen):
     outputs: tuple[OutputCheck, ...]
     notices: tuple[str, ...]
     checked_on: tuple[str, ...]
+    samples: int
     needs_rebuild: bool
     error: float | None = None
     """What lower precision costs. None without it."""
 
 
-def verify(address: str, measure: str | None = None, data: str | None = None) -> Verified:
-    options = parse_options({"measure": measure, "data": data}, [Path.cwd()])
+def verify(
+    model_uri: ModelUri,
+    *,
+    measure: str | None = None,
+    data: object = None,
+    result: str | os.PathLike[str] | None = None,
+) -> Verified:
+    """Check and time a model here or on a remote device, and mark its version. A wrong one doesn't raise.
+
+    `data` is a file, a folder or arrays, and each of its samples is checked. With `result`, nothing is run,
+    and what `make check` found in a standalone export is recorded.
+    """
+    if result and (measure or data is not None):
+        raise InputError("--result records a check that is done, so it takes neither --measure nor --data.")
+    if result:
+        return _record_result(address_of(model_uri), Path(result))
+    with as_files({"measure": measure, "data": data}) as given:
+        return _check(address_of(model_uri), parse_options(given, [Path.cwd()]))
+
+
+def _check(address: str, options: dict[str, object]) -> Verified:
     where = str(options.get("measure", "local"))
     if where == "none":
         raise InputError("verify runs the model, so --measure must be local or rpc://HOST:PORT/KEY.")
@@ -65,14 +88,17 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
     with fetched(stored) as folder, temporary_folder() as temporary:
         before = flavor.read_provenance(folder)
         _require_runnable(before, folder / COMPILED, stored.uri, where)
-        model = stored_model(before, folder, temporary, str(options.get("data", "")))
+        model, told = stored_model_and_notices(before, folder, temporary, str(options.get("data", "")))
         pool = LocalExecutor(threads=before.environment.threads, temporary=temporary)
         with with_devices(pool, where, temporary) as executor:
-            after = with_evidence(executor, before, folder / COMPILED, model, flavor.loader_of(folder))
+            after = with_evidence(
+                executor, before, folder / COMPILED, model, flavor.loader_of(folder), "data" in options
+            )
             compiled = Compiled(folder / COMPILED, after.library)
             if after.failed and _passes_its_own_check(executor, compiled, model, after):
                 return _outcome(stored, after, [_ask_for_rebuild(stored, after)], needs_rebuild=True)
             after, notes = with_accuracy(executor, after, compiled, model, has_data="data" in options)
+            notes += told
             if after.is_over_budget:  # It computes what it should, so it keeps its state and its aliases.
                 return _outcome(stored, after, notes)
             timer = functools.partial(time_against, executor, compiled, model, after.environment)
@@ -80,7 +106,7 @@ def verify(address: str, measure: str | None = None, data: str | None = None) ->
     return _outcome(stored, after, notes)
 
 
-def record_result(address: str, result: Path) -> Verified:
+def _record_result(address: str, result: Path) -> Verified:
     """Mark a model with what `make check` found in its standalone export."""
 
     def untimed(_other: model_versions.Version) -> NoReturn:
@@ -190,5 +216,6 @@ def _outcome(
         outputs=verification.outputs,
         notices=(*verification.problems, *verification.caveats, *notes),
         checked_on=verification.tried,
+        samples=verification.samples,
         needs_rebuild=needs_rebuild,
     )

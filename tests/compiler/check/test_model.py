@@ -88,7 +88,7 @@ def test_a_python_source_is_held_against_its_unscheduled_build(tmp_path):
 
 
 def test_timing_reports_the_rivals_time_over_the_models(built, monkeypatch):
-    def replayed(timers, share_threads, calls):
+    def replayed(timers, share_threads, calls, effort):
         assert share_threads and all(timer() > 0 for timer in timers.values())
         times = {"model": iter([1.0, 2.0, 10.0]), "reference": iter([3.0, 4.0, 10.0])}
         return Rounds({name: lambda name=name: {WHOLE: next(times[name])} for name in timers}).play(3)

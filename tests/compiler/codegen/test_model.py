@@ -148,7 +148,9 @@ def test_a_target_without_a_linker_gets_an_archive_of_its_own_code(files, tmp_pa
     with tarfile.open(tmp_path / "model.tar") as archive:
         contents = [archive.extractfile(member).read() for member in archive]
     assert {content[18:20] for content in contents} == {b"\xb7\x00"}  # ELF's number for AArch64.
-    assert sum(content.count(b"__global__ void __launch_bounds__") for content in contents) >= 3
+    # Where nvcc is installed, the kernels are compiled.
+    mark, least = (b"fatbin", 1) if library.cuda_compiler else (b"__global__ void __launch_bounds__", 3)
+    assert sum(content.count(mark) for content in contents) >= least
 
 
 @pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-gcc"), reason="needs a cross compiler")

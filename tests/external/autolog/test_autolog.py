@@ -11,6 +11,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from tests.external.autolog.stand_ins import StandInRunner, WarmBuilder
 from tests.support.site import copy_store
+from tests.support.waiting import wait_until
 from tvmflow.compiler.external.tasks import operators_in
 from tvmflow.compiler.frontend.lone_kernel import wrap_kernel
 from tvmflow.compiler.lowering.tasks import find_tasks
@@ -135,3 +136,23 @@ def test_a_retrys_wrong_schedule_never_reaches_the_database(monkeypatch):
     _, second = state_of(mlflow.last_active_run()).tasks.values()
     assert (second.status, second.attempts[-1].failure.kind) == ("unresolved", "wrong_result")
     assert not database.has_workload(as_module(doubling(128)))
+
+
+def test_a_batch_reaches_the_store_before_the_other_tasks_have_had_their_turn(client, capsys, monkeypatch):
+    @derived_object
+    class Waiting(ms.runner.PyRunner):
+        def run(self, inputs):
+            run_id = mlflow.active_run().info.run_id
+            assert run_id in printed.setdefault("link", capsys.readouterr().err)
+            wait_until(lambda: client.get_run(run_id).data.metrics.get("trials/total") == own.count, 20)
+            return own.run(inputs)
+
+    monkeypatch.setattr("tvmflow.tracking.background_sync.PUSH_SECONDS", 0.05)
+    own, printed = StandInRunner(failing={3}), {}
+    autolog()
+    tune([64, 128, 256], 6, runner=Waiting())
+    state = state_of(mlflow.last_active_run())
+    assert [
+        [row.trial.type for row in task.trials].count("trial_passed") for task in state.tasks.values()
+    ] == [2, 1, 2]
+    assert state.trials == 6

@@ -85,3 +85,111 @@ def write_old_work_folder(folder):
         + SUMMARIES
     )
     return folder
+
+
+BARS = (
+    "\r[Task  1/ 2]  Current/Best:    0.00/   0.00 GFLOPS | Progress: (0/48) | 0.00 s"
+    "\r[Task  1/ 2]  Current/Best:   11.20/  31.50 GFLOPS | Progress: (48/48) | 21.00 s Done.\n"
+    "\r[Task  2/ 2]  Current/Best:    0.00/   0.00 GFLOPS | Progress: (16/48) | 4.00 s\n"
+)
+ANSOR_TABLE = "".join(
+    f"""\
+|  ID  |   Task Description  | Latency (ms) | Speed (GFLOPS) | Trials |
+-----------------------------------------------------------------------
+|    0 |         fused_dense |        {time} |          {speed} |    {trials} |
+|    1 |       fused_softmax |            - |              - |      0 |
+Estimated total latency: - ms\tTrials: {trials}\tUsed time : {trials} s\tNext ID: 0
+"""
+    for time, speed, trials in (("0.500", "16.40", 64), ("0.400", "20.50", 128))
+)
+AUTOTVM_TRIALS = """\
+No: 1\tGFLOPS: 5.62/5.62\tresult: MeasureResult(costs=(0.25,), error_no=MeasureErrorNo.NO_ERROR, \
+all_cost=6.3, timestamp=1566519646.8)\t[('tile_y', [1, 1024])],,None,76
+No: 2\tGFLOPS: 0.00/5.62\tresult: MeasureResult(costs=(\
+RuntimeError('Check failed: code == RPCCode::kReturn\\n\
+'),), error_no=4, all_cost=4.1, timestamp=1566519651.2)\t[('tile_y', [2, 512])],,None,77
+No: 3\tGFLOPS: 0.00/5.62\tresult: MeasureResult(costs=(TimeoutError(),), error_no=6, all_cost=10, \
+timestamp=1566519661.2)\t[('tile_y', [4, 256])],,None,78
+"""
+
+
+def traceback(*files, error):
+    frames = "".join(f'  File "{file}", line 7, in run\n    go_on()\n' for file in ("tune.py", *files))
+    return f"Traceback (most recent call last):\n{frames}{error}\n"
+
+
+STORY_C = "".join(
+    f"No: {number}\tGFLOPS: 0.00 / 0.00\tresults: MeasureResult(error_type:RuntimeDeviceError, error_msg:"
+    + traceback(
+        "C:\\py\\tvm\\auto_scheduler\\measure.py",
+        error=f"PermissionError: [WinError 5] Zugriff verweigert: 'C:\\\\tmp{number}\\\\tmp_func.tar.so'",
+    )
+    + f", all_cost:1.50, Tstamp:{1_600_000_000 + number}.25)\n{'=' * 50}\nPlaceholder: A, B, C\n"
+    for number in (1, 2, 3)
+) + traceback("tvm/auto_scheduler/search_task.py", error="RuntimeError: Cannot find any valid schedule for x")
+
+BACKTRACE = "  1: tvm::runtime::PackedFuncObj::Call()\n  0: tvm::te::MakeLoopNest(tvm::te::Stage const&)\n"
+BANNER = f"{'-' * 63}\nAn error occurred during the execution of TVM.\n{'-' * 63}\n"
+PASTES = {
+    "story B": (
+        traceback(
+            "tvm/autotvm/graph_tuner/dynamic_programming_stage.py", error="ValueError: iterator is too large"
+        ),
+        "graph_stage",
+        "iterator is too large",
+    ),
+    "story D": (
+        "RuntimeError: Could not find any input nodes with whose operator is one of [Op(nn.conv2d)]\n",
+        "graph_stage",
+        "Op(nn.conv2d)",
+    ),
+    "story E": (
+        traceback(
+            "tvm/driver/build_module.py",
+            "tvm/_ffi/_ctypes/packed_func.py",
+            error="tvm._ffi.base.TVMError: Traceback (most recent call last):\n"
+            f'{BACKTRACE}  File "src/te/operation/op_utils.cc", line 155\nTVMError: \n{BANNER}'
+            "  Check failed: (is_zero(dom->min)) is false: ",
+        ),
+        "build_error",
+        "is_zero(dom->min)",
+    ),
+    "another error of the graph": (
+        traceback("tvm/relay/frontend/onnx.py", error="KeyError: 'scales'"),
+        "graph_stage",
+        "scales",
+    ),
+    "another error of lowering": (
+        traceback("tvm/driver/build_module.py", error="TVMError: Check failed: allow_missing"),
+        "build_error",
+        "allow_missing",
+    ),
+    "a limit of the GPU": (
+        traceback("tvm/runtime/module.py", error="TVMError: CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"),
+        "device_limit",
+        "RESOURCES",
+    ),
+    "a full disk": (
+        traceback("tvm/contrib/cc.py", error="OSError: [Errno 28] No space left on device"),
+        "environment",
+        "No space",
+    ),
+    "a crash": (
+        "python run_tvm_model.py\nSegmentation fault (core dumped)\n",
+        "worker_crash",
+        "Segmentation",
+    ),
+}
+
+
+def write_database(folder, times_by_workload, target="llvm"):
+    """Its modules are another release's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    records = [
+        [index, [[[], []], [time], {"kind": own}, [["TENSOR", "float32", [8, 8]]]]]
+        for index, times in enumerate(times_by_workload.values())
+        for time, own in (each if isinstance(each, tuple) else (each, target) for each in times)
+    ]
+    (folder / "database_workload.json").write_text(json_lines([key, "AAAA"] for key in times_by_workload))
+    (folder / "database_tuning_record.json").write_text(json_lines(records))
+    return folder

@@ -61,6 +61,7 @@ def main() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.path[:], preload = json.loads(sys.argv[1])
+    sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds on importing it.
     for module in preload:
         importlib.import_module(module)
     with contextlib.suppress(EOFError, BrokenPipeError):

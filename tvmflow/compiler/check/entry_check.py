@@ -78,7 +78,8 @@ class Check:
         if expected is None and inputs is self.samples:
             expected = self.reference.outputs
         if expected is None and (expected := references.attempt(self.reference.run, inputs)) is None:
-            raise references.unusable_samples(f"The source refuses them with {self.sizes(inputs)}.")
+            sizes = self.sizes(inputs)
+            raise references.unusable_samples(f"The source refuses them{f' with {sizes}' if sizes else ''}.")
         return self._on_samples(outcome(self.call, inputs), expected, inputs)
 
     def sizes(self, inputs: Arrays) -> str:

@@ -22,8 +22,9 @@ from tvmflow.compiler.measure.samples import (
 )
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import CheckModel
-from tvmflow.domain.outcome import Verification
+from tvmflow.domain.outcome import Library, Verification
 from tvmflow.domain.resizing import resized, varied
+from tvmflow.errors import InputError
 from tvmflow.runtime.agreement import Comparison, comparable
 from tvmflow.runtime.arguments import Router
 
@@ -75,12 +76,41 @@ def _with_other_sizes(verification: Verification, first: Check, model: ModelFile
     for inputs in between:
         if not agree(found := _between(checks, inputs)):
             return first.failure(verification, found, first.sizes(inputs))
-    count = len(model.other_entries) + len(between)
-    return (
-        verification.changed(tried=(*verification.tried, f"{count} other sizes"))
-        if library.axes and count
-        else verification
+    if library.axes and (count := len(model.other_entries) + len(between)):
+        verification = verification.changed(tried=(*verification.tried, f"{count} other sizes"))
+    return _with_more_samples(verification, checks)
+
+
+def _with_more_samples(verification: Verification, checks: list[Check]) -> Verification:
+    first, paths = checks[0], checks[0].job.more_samples
+    for count, path in enumerate(paths, start=1):
+        try:
+            found = _between(checks, _taken(first.job.compiled.library, path))
+        except InputError as error:
+            raise InputError(f"Sample {int(path.stem)} of --data can't be used. {error}") from None
+        if not agree(found):
+            failed = first.failure(verification, found, f"the values of sample {int(path.stem)}")
+            return failed.changed(samples=count)
+    if len(paths) < 2:
+        return verification
+    return verification.changed(
+        tried=(*verification.tried, f"{len(paths):,} samples of --data"),
+        samples=len(paths),
+        reference_errors=tuple(name for name in first.names if name in first.reference_errors),
+        unstable=tuple(name for name in first.names if name in first.unstable),
     )
+
+
+def _taken(library: Library, path: Path) -> Arrays:
+    """Return a sample at its own sizes if the model takes those, and else at those of the first entry."""
+    inputs = samples_for(library.inputs, path, may_hold_labels=True)
+    try:
+        Router(library)(inputs)
+    except runtime.CallError as error:
+        if not (library.axes or library.entries[0].values):
+            raise InputError("It doesn't have the shapes that the model takes.") from error
+        return resized(inputs, library.entries[0].shapes, library.axes, library.entries[0].values)
+    return inputs
 
 
 def _between(checks: list[Check], inputs: Arrays) -> list[Comparison]:
@@ -88,6 +118,8 @@ def _between(checks: list[Check], inputs: Arrays) -> list[Comparison]:
     first, library = checks[0], checks[0].job.compiled.library
     model = first.job.model
     assert isinstance(model, ModelFiles)
+    if len(checks) == 1 and not library.axes:
+        return first.on(inputs)
     if not model.is_lowered and (agree(found := first.on(inputs)) or not rounds(model.prepared)):
         return found
     (runs, join), parts = Router(library)(inputs), []

@@ -54,7 +54,7 @@ class _OwnSpace(Space):
 class Tuning:
     def __init__(self, scheduler: ms.TaskScheduler, arguments: dict[str, Any]) -> None:
         """`arguments` are those of `TaskScheduler.tune`, by name."""
-        self._scheduler, self._arguments = scheduler, arguments
+        self._scheduler, self._arguments = scheduler, dict(arguments)
         self._contexts: Sequence[ms.TuneContext] = arguments["tasks"]
         self._builder, self._runner = arguments["builder"], arguments["runner"]
         self.database = arguments["database"]
@@ -98,15 +98,48 @@ class Tuning:
         config = self._runner.rpc_config
         return f"rpc://{config.tracker_host}:{config.tracker_port}/{config.tracker_key}"
 
-    def callbacks(self, listener: Callable[[int, Iterator[Outcome]], None]) -> list[ms.MeasureCallback]:
-        """Return the script's callbacks, after one that gives `listener` each task's number and batch."""
+    def listening(self, listener: Callable[[int, Iterator[Outcome]], None]) -> dict[str, Any]:
+        """Return the arguments that make the tuning give `listener` each task's number and batch, once.
+
+        MetaSchedule calls back only when a task's next turn comes, which is after every other task has had
+        one. So the runner passes on the batches that are done.
+        """
+        records, runner = self._scheduler, self._runner
+        waiting: dict[int, Any] = {}
+        told: set[int] = set()
+
+        def pass_on_finished(futures: Any) -> None:
+            tasks = list(records.tasks_)
+            sent = (n for n, task in enumerate(tasks) if task.builder_results is not None)
+            waiting.update({n: futures for n in sent if n not in waiting and n not in told})
+            for index in [n for n, own in waiting.items() if all(future.done() for future in own)]:
+                task, own = tasks[index], iter(waiting[index])
+                builds = list(task.builder_results)
+                runs = [None if build.error_msg is not None else next(own).result() for build in builds]
+                del waiting[index]
+                told.add(index)
+                listener(index, _outcomes(task.measure_candidates, builds, runs, Origin.SEARCH))
+
+        @derived_object
+        class Running(ms.runner.PyRunner):  # type: ignore[misc]
+            def run(self, inputs: Any) -> Any:
+                futures = runner.run(inputs)
+                with contextlib.suppress(Exception):  # The callback still comes, and so does the error.
+                    pass_on_finished(futures)
+                return futures
 
         @derived_object
         class Listening(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc]
             def apply(self, _: object, index: int, candidates: Any, builds: Any, runs: Any) -> None:
-                listener(int(index), _outcomes(candidates, builds, runs, Origin.SEARCH))
+                waiting.pop(int(index), None)
+                if int(index) not in told:
+                    listener(int(index), _outcomes(candidates, builds, runs, Origin.SEARCH))
+                told.discard(int(index))
 
-        return [Listening(), *self._arguments["measure_callbacks"]]
+        return {
+            "runner": Running(),
+            "measure_callbacks": [Listening(), *self._arguments["measure_callbacks"]],
+        }
 
     def stored(self, index: int) -> Outcome | None:
         """Return the best record that the database already has for a task."""

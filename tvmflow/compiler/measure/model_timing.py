@@ -10,7 +10,7 @@ from tvmflow.compiler.check import references
 from tvmflow.compiler.measure.libraries import open_model
 from tvmflow.compiler.measure.load import Load
 from tvmflow.compiler.measure.profile import Watched, task_burst, watched
-from tvmflow.compiler.measure.rounds import Rounds, alternate, clocked, seconds_for
+from tvmflow.compiler.measure.rounds import Rounds, alternate, clocked, seconds_for, settle
 from tvmflow.compiler.measure.samples import Arrays, samples_by_entry, sizes_of
 from tvmflow.domain.model import ModelFiles
 from tvmflow.domain.model_jobs import TimeModel
@@ -42,7 +42,7 @@ def time_model(job: TimeModel) -> Timing:
     model = open_model(job.compiled, job.environment)
     inputs = samples_by_entry(job.compiled.library, job.model.samples)
     timers = {MODEL: EachEntry.calling(model, inputs)}
-    rival = open_model(job.rival, job.environment) if job.rival else None
+    rival = open_model(job.rival, job.rival_environment or job.environment) if job.rival else None
     provider = None
     if rival:
         timers[REFERENCE] = EachEntry.calling(rival, inputs)
@@ -52,11 +52,20 @@ def time_model(job: TimeModel) -> Timing:
         timers[REFERENCE] = EachEntry.calling(lambda each: peer(each.values()), inputs)
         provider = session.get_providers()[0] if job.environment.on_gpu else None
     load = Load(job.environment.threads)
-    timing = timing_of(job, timers, inputs, share_threads=rival is not None)
+    timing = timing_of(job, timers, inputs, share_threads=_share_threads(job))
     timing = timing.changed(busy_cores=load.busy_cores(), provider=provider)
     if rival and job.by_task:
         return with_tasks(timing, job, watched(model, inputs), watched(rival, inputs))
     return timing
+
+
+def _share_threads(job: TimeModel) -> bool:
+    """A library of the first format runs on TVM's pool, whose threads spin on the other's cores."""
+    return (
+        job.rival is not None
+        and job.rival.library.format_version == job.compiled.library.format_version
+        and (job.rival_environment or job.environment).threads == job.environment.threads
+    )
 
 
 def _peer(job: TimeModel, model: ModelFiles, threads: int, inputs: Arrays) -> Any:
@@ -73,7 +82,7 @@ def _peer(job: TimeModel, model: ModelFiles, threads: int, inputs: Arrays) -> An
 def timing_of(
     job: TimeModel, timers: dict[str, EachEntry], inputs: Sequence[Arrays], share_threads: bool
 ) -> Timing:
-    rounds = alternate(timers, share_threads=share_threads, calls=len(inputs))
+    rounds = alternate(timers, share_threads=share_threads, calls=len(inputs), effort=job.effort)
     theirs = timers[REFERENCE].medians() if REFERENCE in timers else [None] * len(inputs)
     entries = tuple(
         EntryTiming(sizes=sizes_of(job.compiled.library, each), seconds=seconds, reference_seconds=reference)
@@ -102,7 +111,8 @@ def with_tasks(timing: Timing, job: TimeModel, model: Watched, rival: Watched) -
         MODEL: task_burst(model, job.compiled.library, seconds),
         REFERENCE: task_burst(rival, job.rival.library, seconds),
     }
-    rounds = Rounds(bursts).play(seconds=seconds_for(2 * seconds))
+    rounds = Rounds(bursts, None if _share_threads(job) else settle)
+    rounds.play(seconds=job.effort * seconds_for(2 * seconds))
     shared = rounds.times.get(MODEL, {}).keys() & rounds.times.get(REFERENCE, {}).keys()
     return timing.changed(
         tasks={task: rounds.speedup(MODEL, REFERENCE, task) for task in sorted(shared)},

@@ -86,6 +86,7 @@ def alternate(
     seconds: float | None = None,
     share_threads: bool = False,
     calls: int = 1,
+    effort: float = 1,
 ) -> Rounds:
     """Time whole models. Each timer makes so many calls, and gives the seconds of one.
 
@@ -95,7 +96,7 @@ def alternate(
     length = SHORT_BURST if share_threads else LONG_BURST
     bursts = {name: _burst(timer, warm[name], length) for name, timer in timers.items()}
     rounds = Rounds(bursts, None if share_threads else settle)
-    rounds.play(seconds=seconds_for(sum(warm.values())) if seconds is None else seconds)
+    rounds.play(seconds=effort * seconds_for(sum(warm.values())) if seconds is None else seconds)
     return replace(rounds, bursts={})  # The times needn't keep the models alive.
 
 

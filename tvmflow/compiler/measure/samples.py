@@ -24,11 +24,13 @@ def read(path: Path) -> Arrays:
         return dict(stored)
 
 
-def samples_for(inputs: Sequence[TensorSpec | Tensor], path: Path | None) -> Arrays:
+def samples_for(
+    inputs: Sequence[TensorSpec | Tensor], path: Path | None, may_hold_labels: bool = False
+) -> Arrays:
     """Return the saved array of each input, or else a generated one."""
     names = [spec.name for spec in inputs]
     saved = by_input_name(read(path), names) if path else {}
-    if unknown := [name for name in saved if name not in names]:
+    if (unknown := [name for name in saved if name not in names]) and not may_hold_labels:
         raise InputError(f"The samples have an array {unknown[0]!r}, but the model's inputs are {names}.")
     random = np.random.default_rng(0)
     return {

@@ -7,6 +7,7 @@ import pkgutil
 import selectors
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 from tvmflow.execution.local.serve import ask_to_die_with_parent, serve
@@ -17,8 +18,11 @@ def fork_on_request(handler: str, preload: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     ask_to_die_with_parent()
     gc.disable()
+    # TVM imports PyTorch wherever that is installed, which triples its start. A user's file still can.
+    sys.modules["torch"] = None  # type: ignore[assignment]
     for module in preload:
         importlib.import_module(module)
+    del sys.modules["torch"]
     pkgutil.resolve_name(handler)
     # A collection in a fork would otherwise copy every page that holds an object.
     gc.freeze()

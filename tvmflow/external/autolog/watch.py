@@ -18,8 +18,8 @@ from tvmflow.resolver import diagnosis, scripts
 from tvmflow.resolver.retries import RetryController
 
 GAVE_UP = (
-    "The search strategy proposed nothing, although the space has valid schedules. "
-    "Evolutionary search gives up when few samples are valid; replay-trace doesn't."
+    "The search gave up on a kernel that has valid schedules, so use the strategy replay-trace. "
+    "Evolutionary search proposes nothing when few of its samples are valid."
 )
 
 

@@ -1,7 +1,7 @@
 """Reads what TVM's tuners leave behind, of any release. It imports neither TVM nor MLflow.
 
-`read` gives the `PastWork` in a file or a folder. `pairing.pair_tasks` finds our task for each of its tasks,
-and `past_journal` writes the journal that the work would have had.
+`read` gives the `PastWork` of each target in a file or a folder. `pairing.pair_tasks` finds our task for
+each of its tasks, and `past_journal` writes the journal that the work would have had.
 """
 
 from tvmflow.external.log_import.past import PastTask, PastTrial, PastWork

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from tvmflow.domain.failure import FailureKind, Step
 from tvmflow.domain.import_jobs import script_digest
 from tvmflow.domain.jobs import TRACE_REPLAY
+from tvmflow.external.log_import import errors
 from tvmflow.external.log_import.past import PastTask, PastTrial, PastWork
 
 _TIME = r"N/A|\d+(?:\.\d+)?"
@@ -21,12 +22,14 @@ _PART_OF_ROW = re.compile(r"(?:^|\s)\d+\s+\|")
 _INITIALIZING = re.compile(r'Initializing Task #(\d+): "?([^"]+?)"?\s*$')
 _PICKED = re.compile(r'TaskScheduler picks Task #(\d+): "?([^"]+?)"?\s*$')
 _TRIAL = re.compile(
-    r"\[Task #(\d+): (.+?)\] Trial #\d+: (?:GFLOPs: .*?Time: (\d+\.\d+) us|Error in (building|running))"
+    r'\[Task #(\d+): "?(.+?)"?\] Trial #\d+: '
+    r"(?:GFLOPs: .*?Time: (\d+(?:\.\d+)?(?:e[-+]?\d+)?) ?([mu]?)s\b|Error in (building|running))"
 )
 _BUILD_ERRORS = re.compile(r"Build errors: (\d+) sample")
 _POSTPROCESSOR = re.compile(r"Postproc #\d+ \[(?:\w+\.)*(\w+).*\]: (\d+) failure")
 _REPLAY_FAILURES = re.compile(r"Trace replay failures: (\d+) failure")
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) \[[A-Z]+\] ")
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:[.,]\d+)? \[?(?:DEBUG|INFO|WARNING|ERROR)\]? ")
+_IN_A_SECOND = {"": 1, "m": 1e3, "u": 1e6}
 _MODULE_BEGINS = ("# from tvm.script", "@I.ir_module")
 _STEPS: dict[str, Step] = {"building": "build", "running": "run"}
 NO_MESSAGE = "This log keeps no message. The task's own, in the work folder's logs, has it."
@@ -79,12 +82,15 @@ class _Log:
         self._initialized: list[_Seen] = []
         self._stamps: list[str] = []
         self._in_first_sampling = True
+        self._understood = 0
+        """How many of the file's lines lie before the end of the last entry."""
 
     def read(self, lines: Sequence[str]) -> None:
-        self._current = None
+        self._current, self._understood = None, 0
         for index, line in enumerate(lines):
             if stamp := _STAMP.search(line):
                 self._stamps.append(stamp[1])
+            before, self._understood = self._understood, max(self._understood, index + 1)
             if line.count("|") > 1 and (row := _ROW.search(line)):
                 self._add_row(row)
             elif found := _TRIAL.search(line):
@@ -104,6 +110,13 @@ class _Log:
                 self._reject(TRACE_REPLAY, int(found[1]))
             elif _PART_OF_ROW.search(line) and not line.startswith(" " * 8):
                 self._work.skipped["a torn row of the task table"] += 1
+            elif "Trial #" in line and "[Task #" in line:
+                self._work.skipped["a trial that is torn, or in an unknown form"] += 1
+            else:
+                self._understood = before
+        if error := errors.last_error("\n".join(lines[self._understood :])):
+            self._work.error = error
+            self._work.culprit = self._current.task if self._current else None
 
     def finish(self) -> PastWork:
         work = self._work
@@ -119,9 +132,9 @@ class _Log:
                 untried[0].rejections = self._unowned
             else:
                 work.skipped["postprocessor counts that name no task"] += len(self._unowned)
-        if self._stamps:
+        for stamp in set(self._stamps):
             with suppress(ValueError):
-                work.span = _seconds(min(self._stamps)), _seconds(max(self._stamps))
+                work.stamps.add((_seconds(stamp), 0.0))
         return work
 
     def _task(self, number: str, name: str, flop: int | None = None) -> _Seen:
@@ -129,7 +142,7 @@ class _Log:
         key = (int(number), name.strip())
         seen = self._latest.get(key)
         if seen is None or (flop and seen.task.flop and flop != seen.task.flop):
-            seen = self._latest[key] = _Seen(PastTask(key[1]))
+            seen = self._latest[key] = _Seen(PastTask(key[1], number=key[0]))
             self._all.append(seen)
         return seen
 
@@ -153,10 +166,11 @@ class _Log:
     def _add_trial(self, found: re.Match[str], lines: Sequence[str], start: int) -> None:
         self._current = self._task(found[1], found[2])
         if found[3]:
-            trial = PastTrial(float(found[3]) / 1e6 or None)
+            trial = PastTrial(float(found[3]) / _IN_A_SECOND[found[4]] or None)
         else:
-            message = "\n".join(_message(lines, start, _MODULE_BEGINS))
-            trial = PastTrial(error=message or f"Error in {found[4]}.", step=_STEPS[found[4]])
+            message = "\n".join(own := _message(lines, start, _MODULE_BEGINS))
+            self._understood = start + len(own)
+            trial = PastTrial(error=message or f"Error in {found[5]}.", step=_STEPS[found[5]])
         self._current.task.trials.append(trial)
 
     def _reject(self, postprocessor: str, count: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from tvmflow.domain.candidate import FAILED_SECONDS
 from tvmflow.domain.failure import FailureKind, Step
 from tvmflow.domain.task import Decisions
+from tvmflow.external.log_import.clock import LONGEST_SILENCE
 from tvmflow.external.log_import.past import (
     PastTask,
     PastTrial,
@@ -42,9 +43,11 @@ class _Record:
     tvm_version: str | None = None
 
 
-def read(lines: Sequence[str]) -> PastWork:
-    work = PastWork("AutoTVM log", [])
+def read(lines: Sequence[str]) -> list[PastWork]:
+    """Return the work of each target, the commonest first. Times from two targets don't compare."""
+    works: dict[str, PastWork] = {}
     tasks: dict[str, PastTask] = {}
+    unreadable = 0
     for line in lines:
         if line.lstrip().startswith("#"):
             continue
@@ -52,20 +55,22 @@ def read(lines: Sequence[str]) -> PastWork:
             # A time stamp may come before the record.
             row, _ = json.JSONDecoder().raw_decode(line, line.index("{"))
             record = _autotvm(row) if "input" in row or "config" in row else _first_layout(row)
+            taken = float(row.get("result", row.get("r"))[2])
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-            work.skipped[UNREADABLE] += 1
+            unreadable += 1
             continue
+        work = works.setdefault(record.target, PastWork(record.source, [], [record.target]))
         identity = json.dumps([record.target, record.name, record.arguments])
         if identity not in tasks:
             tasks[identity] = PastTask(record.name, tuple(_shapes(record.arguments)), identity)
+            work.tasks.append(tasks[identity])
         tasks[identity].trials.append(record.trial)
         work.source, work.tvm_version = record.source, record.tvm_version
-        if record.target not in work.targets:
-            work.targets.append(record.target)
-    work.tasks = list(tasks.values())
-    if times := [trial.time for task in work.tasks for trial in task.trials if trial.time]:
-        work.span = min(times), max(times)
-    return work
+        if record.trial.time:
+            work.stamps.add((record.trial.time, taken if 0 < taken < LONGEST_SILENCE else 0.0))
+    for work in works.values() if unreadable else ():
+        work.skipped[UNREADABLE] = unreadable
+    return sorted(works.values(), key=lambda work: -sum(len(task.trials) for task in work.tasks))
 
 
 def _first_layout(row: dict[str, Any]) -> _Record:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tvmflow.domain.environment import Environment
+from tvmflow.domain.environment import NOT_RECORDED, Environment
 from tvmflow.domain.import_jobs import ReadWorkload, StoredKernel
 from tvmflow.domain.jobs import DescribeTarget
 from tvmflow.domain.task import STOCK_VARIANT, Task, Variant, Workload
@@ -11,10 +11,9 @@ from tvmflow.execution.executor import Executor
 from tvmflow.execution.local.pool import LocalExecutor
 from tvmflow.external.log_import.past import PastTask, PastWork
 from tvmflow.external.log_import.past_journal import Pairing
-from tvmflow.external.log_import.work_folder import absorb
+from tvmflow.external.log_import.work_folder import join
 
 HANDLER = "tvmflow.compiler.external.tasks:handle"
-NOT_RECORDED = "not recorded"
 
 
 def pair_tasks(work: PastWork) -> tuple[list[Pairing], Environment | None, int]:
@@ -26,8 +25,7 @@ def pair_tasks(work: PastWork) -> tuple[list[Pairing], Environment | None, int]:
         with LocalExecutor(workers=1, handler=HANDLER) as executor:
             kernels = dict(_read_kernels(executor, work))
             environment = _environment(executor, work)
-        for past in stored:
-            absorb(work, past, kernels[id(past)].script if id(past) in kernels else None)
+        join(work, {key: kernel.script for key, kernel in kernels.items()})
     pairings = []
     uses: Counter[str] = Counter()
     for past in work.tasks:

@@ -12,7 +12,7 @@ from typing import Literal
 from tvmflow.domain.failure import FailureKind, Step
 from tvmflow.domain.task import Decisions, Workload
 
-Source = Literal["work folder", "console log", "AutoTVM log", "auto_scheduler log"]
+Source = Literal["work folder", "console log", "AutoTVM log", "auto_scheduler log", "pasted error"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,13 @@ class PastTask:
     script: str | None = None
     """The digest of its module's text, as `script_digest` makes it."""
     workload: Workload | None = None
+    # The digest that tells whether work was imported before is made of the fields above.
+    gflops: float | None = field(default=None, repr=False)
+    """Its best speed, where a console gives that."""
+    number: int = field(default=0, repr=False)
+    """Its place among the tuner's tasks."""
+    folder: str = field(default="", repr=False)
+    """The subfolder that it was found in."""
 
     @property
     def best_seconds(self) -> float | None:
@@ -65,16 +72,41 @@ class PastTask:
         return "-".join([name, *ends, *digest])
 
 
+@dataclass(frozen=True)
+class PastError:
+    """The error that ended the work."""
+
+    kind: FailureKind
+    text: str
+    details: str = field(default="", repr=False, compare=False)
+    """Its traceback."""
+
+
 @dataclass
 class PastWork:
     source: Source
     tasks: list[PastTask]
     targets: list[str] = field(default_factory=list)
+    """One, if the files name it."""
     tvm_version: str | None = None
-    span: tuple[float, float] | None = None
-    """Its first and last time stamps."""
+    stamps: set[tuple[float, float]] = field(default_factory=set)
+    """The times at which something ended, each with how long it had taken, where that is known."""
+    seconds: float | None = None
+    """How long it took, where a console without time stamps says so."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many lines weren't used, by reason."""
+    notes: list[str] = field(default_factory=list)
+    error: PastError | None = None
+    culprit: PastTask | None = None
+    """The task that the tuner was busy with when that error came."""
+    rank: int | None = None
+    """Where the files have several targets: 0 for the commonest."""
+
+    @property
+    def digest(self) -> str:
+        """Equal for the same work, in any encoding or place."""
+        more = [*(task.gflops for task in self.tasks if task.gflops), *filter(None, [self.error])]
+        return hashlib.sha256(repr((self.source, self.targets, self.tasks, *more)).encode()).hexdigest()
 
 
 def mean_seconds(times: Sequence[float]) -> float:

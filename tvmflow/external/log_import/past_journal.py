@@ -6,28 +6,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tvmflow.domain.candidate import Candidate, Origin
-from tvmflow.domain.failure import Failure, FailureKind
+from tvmflow.domain.evidence import Evidence
+from tvmflow.domain.failure import WHOLE_MODEL, Failure, FailureKind
 from tvmflow.domain.plan import GraphPlan
 from tvmflow.domain.task import Task
 from tvmflow.external import trials
 from tvmflow.external.log_import import PastTask, PastTrial, PastWork
+from tvmflow.external.log_import.clock import Clock
 from tvmflow.journal import events
 from tvmflow.journal.state import RunState
 from tvmflow.journal.task_state import TaskState
-from tvmflow.report.text import count
-from tvmflow.resolver import diagnosis
+from tvmflow.report.text import count, duration
+from tvmflow.resolver import diagnosis, plain_words
 
-HIDDEN_BY_VERIFY = (
-    " VerifyGPUCode also rejects a schedule that fails to lower, and hides that error. "
-    "Run the script with tvmflow.autolog(resolve=True) to see it, and to retry with other rules."
-)
+HIDDEN_BY_VERIFY = " VerifyGPUCode also rejects a schedule that fails to lower, and hides that error."
 NO_CANDIDATE = (
     "It had its turn, and the search proposed no candidate. "
     "Import the whole work folder: the task's own log counts what each postprocessor rejected."
 )
-STARVED = (
-    "The tuning ended before this task had a turn. Raise max_trials_global, or lower num_trials_per_iter."
-)
+STARVED = "It never had a turn. Raise max_trials_global, or lower num_trials_per_iter."
+CUT_SHORT = "An error ended the tuning before this task had a trial, so mend that error first."
 UNTOLD = "It has no trial, and the files don't say why: no candidate was valid, or the budget ran out."
 
 
@@ -42,11 +40,12 @@ class Pairing:
 def entries_of(
     start: events.RunStarted, work: PastWork, pairings: Sequence[Pairing], notices: Sequence[str]
 ) -> Iterator[events.Entry]:
-    """The entries keep the intervals between the work's own time stamps, and end now."""
-    first, last = work.span or (0.0, 0.0)
-    shift, state = time.time() - last, RunState()
-    for number, (stamp, event) in enumerate(_events(start, pairings, notices, state, first, last), start=1):
-        entry = events.Entry(number=number, time=stamp + shift, event=event)
+    """The entries keep the intervals between the work's own time stamps, without its pauses, and end now."""
+    clock, state = Clock(work.stamps), RunState()
+    clock.seconds = max(clock.seconds, work.seconds or 0)
+    shift = time.time() - clock.seconds
+    for number, (elapsed, event) in enumerate(_events(start, work, pairings, notices, state, clock), start=1):
+        entry = events.Entry(number=number, time=elapsed + shift, event=event)
         state.apply(entry)
         yield entry
 
@@ -54,46 +53,79 @@ def entries_of(
 def notices_of(work: PastWork) -> Iterator[str]:
     for reason, amount in work.skipped.items():
         yield f"Skipped {count(amount, 'line')}: {reason}."
+    yield from work.notes
     if counted := sum(task.counted for task in work.tasks):
         yield f"The log gives {count(counted, 'trial')} only by number: neither valid nor failed here."
     if len(work.tasks) > 1 and any(task.calls is None for task in work.tasks):
         yield "The files don't say how often the model calls each task. Where they don't, it counts once."
-    if work.span is None:
+    if work.tasks and not (work.stamps or work.seconds):
         yield "The files have no time stamps, so how long the tuning took isn't known."
-    if len(work.targets) > 1:
-        yield f"The log mixes {len(work.targets)} targets. Each has its own tasks; the total spans them all."
+    if pauses := Clock(work.stamps).pauses:
+        yield f"The search's time leaves out {count(len(pauses), 'pause')}, of {duration(sum(pauses))}."
+    if work.rank is not None:
+        yield f"The files hold several targets, and each gets a run. This one is for {work.targets[0]}."
 
 
 def _events(
     start: events.RunStarted,
+    work: PastWork,
     pairings: Sequence[Pairing],
     notices: Sequence[str],
     state: RunState,
-    first: float,
-    last: float,
+    clock: Clock,
 ) -> Iterator[tuple[float, events.Event]]:
     """`state` is the fold of the events yielded so far."""
-    yield first, start
+    yield 0, start
     for text in notices:
-        yield first, events.Noticed(text=text)
+        yield 0, events.Noticed(text=text)
     tasks = tuple(pairing.task for pairing in pairings)
-    yield first, events.TasksExtracted(graph=GraphPlan(pipeline="stock"), tasks=tasks)
-    yield first, events.StageEntered(stage="search")
-    # Of a trial with no stamp of its own, all that is known is that it was over by the end.
-    for pairing in pairings:
-        if pairing.past.counted:
-            yield first, events.TrialsCounted(task=pairing.task.key, count=pairing.past.counted)
+    yield 0, events.TasksExtracted(graph=GraphPlan(pipeline="stock"), tasks=tasks)
+    yield 0, events.StageEntered(stage="search")
+    for past, key in ((pairing.past, pairing.task.key) for pairing in pairings):
+        if past.counted or past.gflops:
+            yield 0, events.TrialsCounted(task=key, count=past.counted, gflops=past.gflops)
     trials = [(pairing, trial) for pairing in pairings for trial in pairing.past.trials]
     best = {pairing.task.key: pairing.past.best_seconds for pairing in pairings}
     for pairing, trial in sorted(trials, key=lambda item: item[1].time or math.inf):
         key = pairing.task.key
         listing = trial.listing or (pairing.listing if trial.seconds == best[key] else None)
-        yield trial.time or last, _trial_event(state.tasks[key], trial, listing)
-    for pairing in pairings:
-        task = state.tasks[pairing.task.key]
-        if not task.variant:
-            yield last, events.AttemptFailed(task=pairing.task.key, failure=_diagnose(task, pairing.past))
-    yield last, events.RunEnded(exit_status=0)
+        yield clock.at(trial.time), _trial_event(state.tasks[key], trial, listing)
+    for task, failure in _failures(work, pairings, state):
+        yield clock.seconds, events.AttemptFailed(task=task, failure=failure)
+    yield clock.seconds, events.RunEnded(exit_status=0)
+
+
+def _failures(work: PastWork, pairings: Sequence[Pairing], state: RunState) -> list[tuple[str, Failure]]:
+    """The error that ended the work is a failure of the task that it hit, or else of the whole model."""
+    failed = [pairing for pairing in pairings if not state.tasks[pairing.task.key].variant]
+    error, sign = work.error, work.error and plain_words.sign_in(work.error.text)
+    if error and sign and sign.follows_a_task and failed:
+        error = None
+    found: dict[str, Failure] = {}
+    if error:
+        hit = next((each for each in failed if each.past is work.culprit and _is_silent(each.past)), None)
+        evidence = Evidence(error=error.text, details=error.details)
+        happened = f"The log ends with: {diagnosis.headline(error.text)}"
+        found[hit.task.key if hit else WHOLE_MODEL] = _with_advice(
+            diagnosis.explained(error.kind, happened, evidence)
+        )
+    for pairing in (each for each in failed if each.task.key not in found):
+        if error and _is_silent(pairing.past) and not pairing.past.picked:
+            found[pairing.task.key] = Failure(kind=FailureKind.STARVED, cause=CUT_SHORT)
+        else:
+            found[pairing.task.key] = _with_advice(_diagnose(state.tasks[pairing.task.key], pairing.past))
+    return list(found.items())
+
+
+def _is_silent(past: PastTask) -> bool:
+    return not past.trials and not any(past.rejections.values())
+
+
+def _with_advice(failure: Failure) -> Failure:
+    """It goes between the plain sentence and TVM's own text."""
+    opening, _, happened = failure.cause.partition(". ")
+    today = plain_words.today(failure.kind, failure.evidence.error or "")
+    return failure.changed(cause=f"{opening}. {today} {happened}")
 
 
 def _trial_event(task: TaskState, trial: PastTrial, listing: str | None) -> events.Event:
@@ -111,7 +143,7 @@ def _diagnose(task: TaskState, past: PastTask) -> Failure:
         hint = HIDDEN_BY_VERIFY if past.rejections.get("VerifyGPUCode") else ""
         return failure.model_copy(update={"cause": failure.cause + hint})
     if past.picked is None:
-        return Failure(kind=FailureKind.UNKNOWN, cause=UNTOLD)
+        return diagnosis.explained(FailureKind.UNKNOWN, UNTOLD)
     if past.picked:
-        return Failure(kind=FailureKind.NO_VALID_CANDIDATE, cause=NO_CANDIDATE)
-    return Failure(kind=FailureKind.STARVED, cause=STARVED)
+        return diagnosis.explained(FailureKind.NO_VALID_CANDIDATE, NO_CANDIDATE)
+    return diagnosis.explained(FailureKind.STARVED, STARVED)

@@ -1,9 +1,13 @@
 """A MetaSchedule work folder: the JSON database, and the logs that name its tasks."""
 
+import copy
 import dataclasses
+import itertools
 import json
 import math
-from collections import Counter
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,47 +19,130 @@ from tvmflow.external.log_import import console
 from tvmflow.external.log_import.lines import read_lines
 from tvmflow.external.log_import.past import PastTask, PastTrial, PastWork, mean_seconds
 from tvmflow.journal.records import RECORD_FILE, WORKLOAD_FILE
+from tvmflow.report.text import count
 
 NO_MESSAGE = "MetaSchedule's database says that it failed, and not why."
 LOGGED_SECONDS = 1e-10
 """The logs give times to this precision."""
+DEEPEST = 4
+"""How many levels of subfolders are searched."""
+NAMED_FILES = 3
+
+_Record = tuple[PastTask, PastTrial, str | None]
+"""With its target."""
 
 
-def read(folder: Path) -> PastWork:
-    """The tasks of the database come first. `absorb` joins each to the task that the logs name."""
+def read(root: Path) -> list[PastWork]:
+    """Return the work of each target, the commonest first, from the folder and its subfolders."""
+    whole, records, others = PastWork("console log", []), [], []
+    for folder, names, files in os.walk(root):
+        here, depth = Path(folder), len(Path(folder).relative_to(root).parts)
+        kept = sorted(name for name in names if depth < DEEPEST and not name.startswith("."))
+        others += [here / name for name in names if name not in kept and not name.startswith(".")]
+        others += [here / name for name in sorted(files) if not _is_read(here / name, root)]
+        names[:] = kept
+        if here == root or here.name != "logs":
+            records += _read_folder(here, here.relative_to(root).as_posix(), whole)
+    if others:
+        named = ", ".join(path.relative_to(root).as_posix() for path in others[:NAMED_FILES])
+        whole.notes.append(
+            f"Skipped {count(len(others), 'other file')} in the folder, such as {named}. To import a log "
+            "among them, name that file."
+        )
+    targets = [target for target, _ in Counter(target for *_, target in records if target).most_common()]
+    return [_of_target(whole, records, targets, rank) for rank in range(len(targets) or 1)]
+
+
+def _is_read(file: Path, root: Path) -> bool:
+    is_log = file.suffix == ".log" and (
+        "meta_schedule" in file.name or (file.parent.name == "logs" and file.parent != root)
+    )
+    return is_log or file.name in (RECORD_FILE, WORKLOAD_FILE) or file.name.startswith(".")
+
+
+def _read_folder(folder: Path, name: str, whole: PastWork) -> list[_Record]:
+    """The tasks of the database come first. `join` gives each what the logs say of it."""
     logs = sorted([*folder.glob("logs/*.log"), *folder.glob("*meta_schedule*.log")])
-    work = console.read(map(read_lines, logs))
-    if not (folder / WORKLOAD_FILE).exists():
+    work, stored, records = console.read(map(read_lines, logs)), [], []
+    if (folder / WORKLOAD_FILE).exists():
+        whole.source = "work folder"
+        stored = [_task(line) for line in read_lines(folder / WORKLOAD_FILE)]
+        if torn := stored.count(None):
+            work.skipped["a torn workload"] += torn
         if (folder / RECORD_FILE).exists():
-            raise InputError(f"{folder} has {RECORD_FILE} but no {WORKLOAD_FILE}. Put the two side by side.")
-        return work
-    work.source = "work folder"
-    stored = [_task(line) for line in read_lines(folder / WORKLOAD_FILE)]
-    if torn := stored.count(None):
-        work.skipped["a torn workload"] += torn
-    if (folder / RECORD_FILE).exists():
-        _add_records(work, stored, read_lines(folder / RECORD_FILE))
-    work.tasks = [*filter(None, stored), *work.tasks]
+            records = _records(work, stored, read_lines(folder / RECORD_FILE))
+    elif (folder / RECORD_FILE).exists():
+        raise InputError(f"{folder} has {RECORD_FILE} but no {WORKLOAD_FILE}. Put the two side by side.")
+    for task in (*filter(None, stored), *work.tasks):
+        task.folder = name
+        whole.tasks.append(task)
+    whole.stamps |= work.stamps
+    whole.skipped += work.skipped
+    if work.error:
+        whole.error, whole.culprit = work.error, work.culprit
+    return records
+
+
+def _of_target(whole: PastWork, records: list[_Record], targets: list[str], rank: int) -> PastWork:
+    """What names no target goes with the commonest."""
+    trials: dict[int, list[PastTrial]] = defaultdict(list)
+    for task, trial, target in records:
+        if (targets.index(target) if target else 0) == rank:
+            trials[id(task)].append(trial)
+    tried, work = {id(task) for task, *_ in records}, copy.deepcopy(whole)
+    work.targets, copies, work.tasks = targets[rank : rank + 1], work.tasks, []
+    for task, own in zip(whole.tasks, copies, strict=True):
+        own.trials += trials[id(task)]
+        if task.workload is None or trials[id(task)] or (rank == 0 and id(task) not in tried):
+            work.tasks.append(own)
     return work
 
 
-def absorb(work: PastWork, stored: PastTask, script: str | None) -> None:
-    """Give a task of the database what the logs say of it, and drop the logs' own task.
-
-    `script` is the digest of its module's text. Another release prints modules differently, and then
-    the best time tells which task it is.
-    """
-    logged = [task for task in work.tasks if task.workload is None]
-    alike = [task for task in logged if script and task.script == script]
-    if not alike and (best := stored.best_seconds):
-        alike = [
-            task for task in logged if math.isclose(task.best_seconds or 0, best, abs_tol=LOGGED_SECONDS)
+def join(work: PastWork, scripts: Mapping[int, str | None]) -> None:
+    """Make one task of all that stand for the same kernel. `scripts` are by each task's `id`."""
+    joined: list[PastTask] = []
+    for _, tasks in itertools.groupby(work.tasks, key=lambda task: task.folder):
+        own = list(tasks)
+        stored, logged = [task for task in own if task.workload], [task for task in own if not task.workload]
+        unnamed = [
+            task
+            for task in stored
+            if not _absorb(work, task, _alike(task, logged, scripts.get(id(task))), logged)
         ]
-        alike = alike if len(alike) == 1 else []
-    if not alike and len(logged) == 1 and len(work.tasks) == 2 and not (script and logged[0].script):
-        alike = logged
+        if work.rank is not None:  # The logs name no target, and their other trials are another run's.
+            logged = [task for task in logged if not work.rank and not task.trials]
+        elif len(unnamed) == len(logged):  # The database has the tasks in their order.
+            for task, named in zip(unnamed, sorted(logged, key=lambda task: task.number), strict=True):
+                _absorb(work, task, [named], logged)
+        elif logged and (idle := [task for task in unnamed if not task.trials]):
+            stored = [task for task in stored if not any(task is each for each in idle)]
+            work.notes.append(
+                f"Skipped {count(len(idle), 'workload')} without a record. The logs name those tasks."
+            )
+        joined += [*stored, *logged]
+    by_hash: dict[object, PastTask] = {}
+    for task in joined:
+        first = by_hash.setdefault(task.workload.hash if task.workload else id(task), task)
+        if first is not task:
+            first.trials, first.name = first.trials + task.trials, first.name or task.name
+    work.tasks = list(by_hash.values())
+
+
+def _alike(stored: PastTask, logged: list[PastTask], script: str | None) -> list[PastTask]:
+    """Another release prints modules differently, and then the best time tells which task it is."""
+    if alike := [task for task in logged if script and task.script == script]:
+        return alike
+    best = stored.best_seconds
+    alike = [
+        task for task in logged if best and math.isclose(task.best_seconds or 0, best, abs_tol=LOGGED_SECONDS)
+    ]
+    return alike if len(alike) == 1 else []
+
+
+def _absorb(work: PastWork, stored: PastTask, alike: list[PastTask], logged: list[PastTask]) -> bool:
+    """Give a task of the database what the logs say of it, and take their own tasks out of `logged`."""
     if not alike:
-        return
+        return False
     named = alike[-1]
     stored.name, stored.calls, stored.flop = named.name, named.calls, named.flop
     stored.rejections, stored.picked = named.rejections, named.picked
@@ -66,7 +153,10 @@ def absorb(work: PastWork, stored: PastTask, script: str | None) -> None:
             stored.trials[index] = dataclasses.replace(error, trace=stored.trials[index].trace)
     if not stored.trials:  # A script's own callbacks may have replaced the one that writes the database.
         stored.trials, stored.counted = named.trials, named.counted
-    work.tasks = [task for task in work.tasks if not any(task is each for each in alike)]
+    if work.culprit is named:
+        work.culprit = stored
+    logged[:] = [task for task in logged if not any(task is each for each in alike)]
+    return True
 
 
 def _task(line: str) -> PastTask | None:
@@ -77,7 +167,7 @@ def _task(line: str) -> PastTask | None:
         return None
 
 
-def _add_records(work: PastWork, stored: list[PastTask | None], lines: list[str]) -> None:
+def _records(work: PastWork, stored: list[PastTask | None], lines: list[str]) -> list[_Record]:
     records = []
     for line in lines:
         try:
@@ -96,14 +186,7 @@ def _add_records(work: PastWork, stored: list[PastTask | None], lines: list[str]
             task.workload = task.workload.model_copy(update={"arguments": json.dumps(arguments)})
         records.append((task, trial, json.dumps(target, sort_keys=True) if target else None))
 
-    # Times from two targets don't compare, and a run has one.
-    targets = Counter(target for _, _, target in records if target)
-    work.targets = [target for target, _ in targets.most_common(1)]
-    for task, trial, target in records:
-        if target is None or target in work.targets:
-            task.trials.append(trial)
-        else:
-            work.skipped["a record for another target than most of the folder's"] += 1
+    return records
 
 
 def _trial(trace: Any, times: Any) -> PastTrial:

@@ -21,6 +21,7 @@ from tvmflow.errors import InputError
 from tvmflow.models.arrays import Arrays, read_arrays, write_arrays
 from tvmflow.models.input_shapes import check_input_names, declared_axes
 from tvmflow.models.pytorch.sources import MODEL_FILE, PROBLEM_FILE, RESULTS_FILE, Order, is_module
+from tvmflow.models.rows import Rows
 from tvmflow.models.sample_set import sample_files
 from tvmflow.models.sizes.axes import axes_of
 from tvmflow.python_address import python_address
@@ -185,7 +186,10 @@ def _fitted(examples: Arrays, model: onnx.ModelProto, settings: Settings, has_ro
     """Give the examples shapes that the compiled model will take."""
     declared = declared_axes(model.graph)
     shapes = {name: x.shape for name, x in examples.items()}
-    if has_rows and not settings.data:
+    if settings.data:
+        examples = Rows.of(shapes, declared, settings.input).sample(examples, 0)
+        shapes = {name: x.shape for name, x in examples.items()}
+    elif has_rows:
         shapes |= {
             name: (1, *shapes[name][1:]) for name in shapes if list(declared[name] or ())[:1] == [BATCH]
         }

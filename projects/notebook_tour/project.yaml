@@ -1,0 +1,2 @@
+model: segnet
+reuse: false
