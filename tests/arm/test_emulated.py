@@ -13,7 +13,6 @@ from tests.compiler.lowering.tiled.test_words import Case
 from tests.support.rpc import running_tracker
 from tests.support.site import Site
 from tvmflow.journal.file import read_state
-from tvmflow.journal.folder import RunFolder
 from tvmflow.workflows.doctor import doctor
 
 pytestmark = [
@@ -60,6 +59,13 @@ def summary(site, tracker):
     return site.summary("tune", "net.onnx", *options, "--trials", 2)
 
 
+def listing_of(site, summary):
+    folder = site.folder / summary["run_id"]
+    assert site.run("export", summary["model_uri"], folder).returncode == 0
+    command = ["aarch64-linux-gnu-objdump", "-d", *folder.rglob("model.so")]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 def test_a_model_is_tuned_for_arm_and_verified_there(site, summary):
     assert summary["verified"] and summary["model_uri"] == "models:/net/1"
     assert summary["tasks"]["ok"] == summary["tasks"]["total"]
@@ -70,10 +76,7 @@ def test_a_model_is_tuned_for_arm_and_verified_there(site, summary):
 
 
 def test_its_tiles_are_neon_multiply_adds(site, summary):
-    library = RunFolder(site.journals()[0].parent).compiled / "model.so"
-    command = ["aarch64-linux-gnu-objdump", "-d", library]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert sum("fmla\tv" in line and ".4s" in line for line in listing.splitlines()) >= 16
+    assert sum("fmla\tv" in line and ".4s" in line for line in listing_of(site, summary).splitlines()) >= 16
 
 
 def test_a_stored_model_is_verified_on_the_board(site, tracker, summary):
@@ -94,9 +97,7 @@ def test_arms_dot_product_gives_exact_sums(site, tracker):
     options = ("--target", board.CPU, "--measure", tracker.address, "--trials", 0, "--name", folder.name)
     summary = site.summary("tune", folder / "net.onnx", *options)
     assert summary["verified"] and not summary["failures"]
-    library = RunFolder(site.home / "runs" / summary["run_id"]).compiled / "model.so"
-    command = ["aarch64-linux-gnu-objdump", "-d", library]
-    assert "sdot\tv" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "sdot\tv" in listing_of(site, summary)
 
 
 def test_a_standalone_export_passes_its_check_there_and_marks_the_version(site, summary):

@@ -19,6 +19,7 @@ from tests.registry.releases import FinishedRun, scale_of
 from tests.runtime.libraries import affine, build
 from tests.support.tracked import own_store
 from tests.support.waiting import wait_until
+from tvmflow.registry.download import locate
 from tvmflow.workflows.export import export
 
 pytestmark = pytest.mark.scenario
@@ -107,6 +108,6 @@ def test_through_a_tracking_server_that_proxies_artifacts(built, store_template,
                 registration = FinishedRun(client, built, experiment=experiment).release(name="shared")
                 assert registration.version == number
             assert "side by side" in registration.alias_note
-            stored = export("shared", tmp_path / "shipped")
-            assert stored.location.startswith("mlflow-artifacts:")
+            export("shared", tmp_path / "shipped")
+            assert locate("shared").location.startswith("mlflow-artifacts:")
             assert scale_of("shared") == scale_of(tmp_path / "shipped") == 2

@@ -154,7 +154,7 @@ def test_two_runs_at_once_share_a_new_store(site):
     assert [ran.returncode for ran in both] == [0, 0], both[0].stderr + both[1].stderr
     assert {json.loads(ran.stdout)["model_uri"] for ran in both} == {"models:/net/1", "models:/net/2"}
     listed = site.run("models")
-    assert listed.stdout.count("champion") == 1
+    assert listed.stdout.count(" champion ") == 1
 
 
 def test_a_server_that_is_down_gives_status_3_and_never_its_password(site):

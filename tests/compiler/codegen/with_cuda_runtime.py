@@ -30,5 +30,5 @@ handle(Compile(**fields, folder=folder / "compiled"))
 with mock.patch.dict(os.environ, CUDA_PATH=str(folder / "none")):
     handle(Compile(**fields, folder=folder / "source"))
 with mock.patch.object(tvm, "cuda", lambda: SimpleNamespace(compute_version="8.7")):
-    for name in ("compiled", "source"):
-        engine.open_library(folder / name / "model.so", "cuda")
+    opened = [engine.open_library(folder / name / "model.so", "cuda") for name in ("compiled", "source")]
+os._exit(0)  # Freeing a library that was opened to run asks the driver for its device.
