@@ -62,7 +62,7 @@ def summary(site, tracker):
 def listing_of(site, summary):
     folder = site.folder / summary["run_id"]
     assert site.run("export", summary["model_uri"], folder).returncode == 0
-    command = ["aarch64-linux-gnu-objdump", "-d", *folder.rglob("model.so")]
+    command = ["aarch64-linux-gnu-objdump", "-d", *folder.glob("*.so")]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
