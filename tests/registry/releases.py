@@ -15,6 +15,7 @@ from tvmflow.execution.wire import fault_of
 from tvmflow.journal import events
 from tvmflow.journal.file import Journal
 from tvmflow.journal.folder import RunFolder
+from tvmflow.registry import tags
 from tvmflow.registry.release import release
 
 INPUTS = {"x": np.ones((2, 3), "float32"), "shift": np.zeros((2, 1), "float32")}
@@ -87,3 +88,8 @@ class FinishedRun:
             plan = state.build_plan.changed(precision=chosen.precision)
             journal.append(events.ModelPrepared(plan=plan, model=state.prepared.model))
             return release(journal, executor or Replaying(), self.folder, self.built.files, chosen)
+
+
+def give_other_kernels(client, name, version=1):
+    """Make a version stand for a build of the same model with other schedules."""
+    client.set_model_version_tag(name, str(version), tags.LIBRARY, "other")

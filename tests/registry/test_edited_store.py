@@ -12,7 +12,7 @@ import mlflow
 import pytest
 
 import tvmflow
-from tests.registry.releases import FinishedRun, Replaying, scale_of
+from tests.registry.releases import FinishedRun, Replaying, give_other_kernels, scale_of
 from tests.runtime.libraries import affine, build
 from tests.support.commands import run_command
 from tests.support.synthetic_run import SyntheticRun
@@ -34,6 +34,7 @@ def built(tmp_path_factory):
 
 def test_a_claim_that_no_run_wrote_holds_nobody_up(client, built):
     FinishedRun(client, built).release(name="claimed")
+    give_other_kernels(client, "claimed")
     live = {"host": socket.gethostname(), "pid": 1, "time": time.time()}
     edits = [live | change for change in ({"pid": "me"}, {"pid": 2**70}, {"time": None}, {"time": 1e18})]
     for claim in (*map(json.dumps, edits), "", "[]", "null", "{}", "done"):
@@ -60,7 +61,7 @@ def test_edited_tags_stop_neither_loading_nor_listing_nor_a_release(client, buil
         client.set_model_version_tag("edited", "1", key, sound[key])
     client.set_model_version_tag("edited", "1", tags.NEEDS, "avx2")
     assert scale_of("edited") == 2
-    assert FinishedRun(client, built).release(Replaying(2.0), name="edited").aliases == ("champion",)
+    assert "version 1 is the same build" in FinishedRun(client, built).release(name="edited").alias_note
 
 
 @pytest.mark.parametrize(

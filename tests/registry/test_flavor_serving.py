@@ -15,7 +15,7 @@ import psutil
 import pytest
 import requests
 
-from tests.registry.releases import FinishedRun, scale_of
+from tests.registry.releases import FinishedRun, give_other_kernels, scale_of
 from tests.runtime.libraries import affine, build
 from tests.support.tracked import own_store
 from tests.support.waiting import wait_until
@@ -107,6 +107,7 @@ def test_through_a_tracking_server_that_proxies_artifacts(built, store_template,
             for number in (1, 2):
                 registration = FinishedRun(client, built, experiment=experiment).release(name="shared")
                 assert registration.version == number
+                give_other_kernels(client, "shared")
             assert "side by side" in registration.alias_note
             export("shared", tmp_path / "shipped")
             assert locate("shared").location.startswith("mlflow-artifacts:")

@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 import tvmflow
-from tests.registry.releases import FinishedRun, Replaying, scale_of
+from tests.registry.releases import FinishedRun, Replaying, give_other_kernels, scale_of
 from tests.runtime.libraries import affine, build
 from tvmflow.journal.file import read_state
 from tvmflow.registry import alias_lock, model_versions, tags
@@ -102,9 +102,19 @@ def test_a_release_that_is_repeated_after_a_crash_adds_nothing(client, two, name
 )
 def test_the_same_model_takes_the_alias_only_by_a_clear_win(client, two, name, speedup, spread, current):
     FinishedRun(client, two, milliseconds=9).release(name=name)
+    give_other_kernels(client, name)
     FinishedRun(client, two, milliseconds=1).release(Replaying(speedup, spread), name=name)
     assert champion(client, name) == current
     assert tvmflow.load_model(name).address == f"models:/{name}/{current}"
+
+
+def test_no_timing_lets_the_same_library_take_the_alias(client, two, name):
+    FinishedRun(client, two).release(name=name)
+    assert (
+        "version 1 is the same build"
+        in FinishedRun(client, two).release(Replaying(2.0), name=name).alias_note
+    )
+    assert champion(client, name) == 1
 
 
 def test_other_weights_stay_behind_however_fast_unless_asked(client, two, three, name):

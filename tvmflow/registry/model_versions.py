@@ -93,6 +93,10 @@ class Version:
     def format_version(self) -> int:
         return int(self.tags.get(tags.FORMAT, 1))
 
+    def has_library_of(self, other: "Version") -> bool:
+        """With the same weights in it."""
+        return other.tags.get(tags.LIBRARY) == self.tags.get(tags.LIBRARY, "")
+
     def has_target_of(self, other: "Version") -> bool:
         ours, theirs = (
             one and (one.target, one.threads, one.tvm_version) for one in (self.needs, other.needs)
@@ -256,9 +260,5 @@ def _aliases(client: MlflowClient, name: str) -> dict[str, int]:
 
 def earlier_twin(client: MlflowClient, version: Version) -> Version | None:
     """Return the first version of its name that has the same compiled code and weights."""
-    same = (
-        one
-        for one in versions(client, version.name)
-        if one.tags.get(tags.LIBRARY) == version.tags.get(tags.LIBRARY, "")
-    )
+    same = (one for one in versions(client, version.name) if version.has_library_of(one))
     return min((one for one in same if one.number < version.number), key=lambda one: one.number, default=None)

@@ -154,6 +154,8 @@ class PromotionPolicy:
             return Decision(
                 is_later, f"{theirs} is the same model in {'an earlier' if is_later else 'a later'} format"
             )
+        if version.has_library_of(current):  # A timing could only tell them apart by chance.
+            return Decision(False, f"{theirs} is the same build")
         timed = timed or gate.side_by_side(self.time_against, current)
         return Decision(timed.wins, timed.outcome)
 
