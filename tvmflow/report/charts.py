@@ -54,7 +54,14 @@ def figure(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: 
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
-    return {"title": {"text": title, "standoff": 8}, "automargin": True, "gridcolor": "#e8ebef", **options}
+    # Plotly would write 0.00003 ms as 30µ.
+    return {
+        "exponentformat": "none",
+        "title": {"text": title, "standoff": 8},
+        "automargin": True,
+        "gridcolor": "#e8ebef",
+        **options,
+    }
 
 
 def milliseconds_axis(traces: list[Trace]) -> dict[str, Any]:

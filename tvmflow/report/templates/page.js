@@ -80,7 +80,7 @@ function drawTrials(parent, trials) {
       height: 220,
       showlegend: true,
       xaxis: { title: { text: "Candidate" }, automargin: true, dtick: Math.ceil(trials.length / 12) },
-      yaxis: { title: { text: "ms a call" }, automargin: true, ...scale },
+      yaxis: { title: { text: "ms a call" }, automargin: true, exponentformat: "none", ...scale },
     },
   });
 }
