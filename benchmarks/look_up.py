@@ -67,6 +67,8 @@ def multiply(database: str, originals: list[str], count: int) -> None:
     names = ("runs", "tags", "params", "latest_metrics", "metrics")
     tables = [sqlalchemy.Table(name, schema, autoload_with=engine) for name in names]
     with engine.begin() as connection:
+        for table in tables:  # Or each copy would scan the table.
+            sqlalchemy.Index(f"by_run_{table.name}", table.c.run_uuid).create(connection)
         for number in range(count - len(originals)):
             changes = {
                 "run_uuid": sqlalchemy.literal(f"{number:032x}"),
@@ -78,6 +80,8 @@ def multiply(database: str, originals: list[str], count: int) -> None:
                     table.c.run_uuid == originals[number % len(originals)]
                 )
                 connection.execute(table.insert().from_select(table.c.keys(), rows))
+        for table in tables:
+            connection.execute(sqlalchemy.text(f"DROP INDEX by_run_{table.name}"))
         if engine.name == "postgresql":  # As its autovacuum does to a store that grows over weeks.
             connection.execute(sqlalchemy.text("ANALYZE"))
     engine.dispose()

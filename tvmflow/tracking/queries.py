@@ -1,8 +1,9 @@
 """Asking the MLflow store for things that may be many, or missing."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mlflow import MlflowClient
@@ -29,10 +30,23 @@ def all_pages(search: Callable[..., Any], **arguments: object) -> Iterator[Any]:
     """Yield every result of one of the client's searches."""
     token = None
     while True:
-        page = search(max_results=1000, page_token=token, **arguments)
+        with _no_collections():
+            page = search(max_results=1000, page_token=token, **arguments)
         yield from page
         if not (token := page.token):
             return
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A page of runs makes a million objects, and scanning them again and again would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def repository(client: MlflowClient, location: str) -> ArtifactRepository:
