@@ -74,6 +74,7 @@ def test_nothing_unmeasured_looks_measured():
     assert [chart.title for chart in run_charts(folded, rows).values()] == [
         "Trials by outcome",
         "Where the run's time went",
+        "The resolver's attempts",
     ]
     assert "Not timed. Not verified." in run_page(folded)
 
