@@ -11,8 +11,9 @@ from tests.support.tracked import history_of
 from tvmflow.domain.outcome import Timing
 from tvmflow.domain.speedup import Speedup
 from tvmflow.registry.side_by_side import Contender, time_side_by_side
-from tvmflow.report.comparison import RunDigest, compare_runs
+from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import verdicts
+from tvmflow.report.run_digest import RunDigest
 
 DIGESTS = [RunDigest.of("run", history_of(SyntheticRun(tasks=2, seed=seed).story("id"))) for seed in (0, 1)]
 CHANGED, OTHER = DIGESTS[0].tasks

@@ -7,8 +7,9 @@ from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import history_of, without
 from tvmflow.journal import events
 from tvmflow.report.arms import Arm, Spread, arms_table
-from tvmflow.report.comparison import RunDigest, compare_runs
+from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import comparison_page
+from tvmflow.report.run_digest import RunDigest
 
 RUN = SyntheticRun(tasks=6, trials=120)
 

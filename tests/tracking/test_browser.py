@@ -9,8 +9,9 @@ from tests.support.site import copy_store
 from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import HOSTILE, history_of, track, with_hostile_names
 from tvmflow.journal import events
-from tvmflow.report.comparison import RunDigest, compare_runs
+from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import comparison_page
+from tvmflow.report.run_digest import RunDigest
 from tvmflow.report.run_page import run_page
 from tvmflow.tracking.links import run_link
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from tvmflow.report.comparison import Comparison
+    from tvmflow.report.compared import Comparison
     from tvmflow.report.text import TextTable
 
 

@@ -96,8 +96,8 @@ class Summary(Frozen):
         ]
         left = 'style="text-align: left"'
         rows = (
-            f"<tr><th {left}>{name}</th><td {left}>{html.escape(value)}</td></tr>"
-            for name, value in ((name, str(value) if value else "") for name, value in facts)
+            f"<tr><th {left}>{name}</th><td {left}>{html.escape(str(value))}</td></tr>"
+            for name, value in facts
             if value
         )
         return f"<table>{''.join(rows)}</table>"

@@ -36,12 +36,23 @@ class AliasMove(Frozen):
 
 
 def move(
-    client: MlflowClient, alias: str, to: Version, previous: Version | None, why: str, **more: bool
+    client: MlflowClient,
+    alias: str,
+    to: Version,
+    previous: Version | None,
+    why: str,
+    is_rollback: bool = False,
 ) -> None:
     client.set_registered_model_alias(to.name, alias, str(to.number))
     if previous is None or previous.number != to.number:
         _record(
-            client, to, alias=alias, version=to.number, previous=previous and previous.number, why=why, **more
+            client,
+            to,
+            alias=alias,
+            version=to.number,
+            previous=previous and previous.number,
+            why=why,
+            is_rollback=is_rollback,
         )
 
 

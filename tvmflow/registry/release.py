@@ -82,10 +82,8 @@ def release(
         else:
             registration = Registration(model_uri=f"models:/{model_id}", verified=provenance.verified)
             if (limit := settings.fail_if_slower) is not None:
-                alias, usable = (
-                    settings.alias or model_versions.CHAMPION,
-                    timer if provenance.verified else None,
-                )
+                alias = settings.alias or model_versions.CHAMPION
+                usable = timer if provenance.verified else None
                 passes, note = gate.judge_unregistered(client, provenance.name, alias, limit, usable)
                 registration = registration.changed(alias_note=note, gate_failed=not passes)
     for note in (registration.alias_note or "").splitlines():

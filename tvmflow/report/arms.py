@@ -7,7 +7,7 @@ from typing import Self
 
 from tvmflow.domain.frozen import Frozen
 from tvmflow.report import text
-from tvmflow.report.comparison import RunDigest
+from tvmflow.report.run_digest import RunDigest
 from tvmflow.report.text import TextTable
 
 WANTED_CONFIDENCE = 0.9

@@ -1,163 +1,23 @@
 """Runs compared with the first of them, as a whole and task by task."""
 
 import difflib
-import hashlib
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import replace
 
-import pandas as pd
-
-from tvmflow.domain.frozen import Frozen
-from tvmflow.domain.outcome import Registration, Timing
+from tvmflow.domain.outcome import Timing
 from tvmflow.domain.speedup import SideBySide, Speedup
-from tvmflow.domain.summary import Summary
-from tvmflow.journal.events import RunStarted
-from tvmflow.journal.summary import milliseconds, summarise
+from tvmflow.journal.summary import milliseconds
 from tvmflow.report import text
-from tvmflow.report.history import History, Point
-from tvmflow.report.tables import TaskRow, task_rows
+from tvmflow.report.compared import ComparedRun, ComparedTask, Comparison, ModelChange, TaskChange, Verdict
+from tvmflow.report.run_digest import RunDigest
 
 LEAST_TASK_NOISE = 0.05
 LEAST_MODEL_NOISE = 0.02
 UNKNOWN_NOISE = 0.10
 """Assumed where a run didn't measure its own."""
 ENOUGH_TWINS = 5
-
-Verdict = Literal[
-    "faster", "slower", "level", "within noise", "same schedule", "not timed", "added", "removed"
-]
-
-
-@dataclass(frozen=True)
-class RunDigest:
-    """What a comparison needs of a run, which lets its trials be freed."""
-
-    name: str
-    start: RunStarted
-    summary: Summary
-    timing: Timing | None
-    reference: str | None
-    estimated_ms: float | None
-    curve: list[Point]
-    tasks: dict[str, TaskRow]
-    schedules: dict[str, str]
-    """A hash of what each task runs."""
-    kernel: tuple[str, str] | None = None
-    """The task and the TIR of a kernel that the user wrote."""
-    registration: Registration | None = None
-
-    @classmethod
-    def of(cls, name: str, history: History) -> Self:
-        state = history.state
-        assert state.start
-        kept = {
-            key: [(best.trial.workload, best.trial.candidate.trace) for best in task.chosen]
-            for key, task in state.tasks.items()
-        }
-        return cls(
-            name=name,
-            start=state.start.model_copy(update={"settings": state.settings}),
-            summary=summarise(state),
-            timing=state.timing,
-            reference=state.verification.reference if state.verification else None,
-            estimated_ms=milliseconds(state.estimated_seconds),
-            curve=history.estimated_ms,
-            tasks={row.task: row for row in task_rows(state)},
-            schedules={
-                key: hashlib.sha256(repr(pairs).encode()).hexdigest()
-                for key, pairs in kept.items()
-                if pairs and all(trace for _, trace in pairs)
-            },
-            kernel=next(((key, task.task.tir) for key, task in state.tasks.items() if task.task.tir), None),
-            registration=state.registration,
-        )
-
-
-class ModelChange(Frozen):
-    change: float
-    """Of the time: 0.05 is 5% slower than the first run."""
-    noise: float
-    basis: Literal["side by side", "latency relative to the reference", "latency", "sum of kernels"]
-    verdict: Verdict
-    interval: tuple[float, float] | None = None
-    """Side by side: the 90% interval of the change."""
-    latencies_ms: tuple[float, float] | None = None
-    """Side by side: the times of the first run's model, and of this one's."""
-
-
-class ComparedRun(Frozen):
-    label: str
-    name: str
-    summary: Summary
-    estimated_latency_ms: float | None
-    against_first: ModelChange | None
-    """None for the first run, and where the two have no time in common."""
-
-
-class TaskChange(Frozen):
-    verdict: Verdict
-    effect_ms: float | None = None
-    """What it adds to the model's time."""
-    change: float | None = None
-    noise: float | None = None
-
-
-class ComparedTask(Frozen):
-    task: str
-    total_ms: dict[str, float | None]
-    """Of all its calls, by the label of each run that has it."""
-    changes: dict[str, TaskChange]
-
-
-class Comparison(Frozen):
-    """What `tvmflow compare --json` prints."""
-
-    format_version: int = 1
-    runs: tuple[ComparedRun, ...]
-    settings: dict[str, tuple[str, ...]]
-    """Those that differ, with each run's value."""
-    tasks: tuple[ComparedTask, ...]
-    """The largest effect on the model first."""
-    warnings: tuple[str, ...]
-    edits: dict[str, str] = {}
-    """By a run's label, how the TIR of its kernel differs from the first run's."""
-
-    @property
-    def is_measured(self) -> bool:
-        return any(run.against_first and run.against_first.latencies_ms for run in self.runs)
-
-    def as_frame(self) -> pd.DataFrame:
-        columns: dict[str, pd.Series] = {"task": pd.Series([task.task for task in self.tasks], dtype="str")}
-        for run in self.runs:
-            times = [task.total_ms.get(run.label) for task in self.tasks]
-            columns[f"ms_{run.label}"] = pd.Series(times, dtype="float64")
-        for run in self.runs[1:]:
-            changes = [task.changes.get(run.label) for task in self.tasks]
-            for field, dtype in (("effect_ms", "float64"), ("change", "float64"), ("verdict", "object")):
-                values = [getattr(change, field, None) for change in changes]
-                columns[f"{field}_{run.label}"] = pd.Series(values, dtype=dtype)
-        frame = pd.DataFrame(columns)
-        frame.attrs.update(self.model_dump(mode="json", exclude={"tasks"}))
-        return frame
-
-    def gate_failures(self, limit: float) -> list[str]:
-        """Say why each run fails a limit on slowing down. What can't be judged doesn't pass."""
-        failures, first = [], self.runs[0]
-        for run in self.runs[1:]:
-            against = run.against_first
-            untimed = run.summary.latency_ms is None and first.summary.latency_ms is not None
-            if against is None or (untimed and not against.latencies_ms):
-                failures.append(f"{run.name} can't be held to the limit: it or {first.name} has no latency.")
-            elif against.change > limit:
-                doubt = ", though within noise" if against.verdict != "slower" else ""
-                failures.append(
-                    f"{run.name} is {against.change:.1%} slower than {first.name}: "
-                    f"over the limit of {100 * limit:g}%{doubt}."
-                )
-        return failures
 
 
 def compare_runs(runs: Sequence[RunDigest], timings: Sequence[SideBySide] = ()) -> Comparison:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from tvmflow.domain.precision import percent
 from tvmflow.report import charts, text
 from tvmflow.report.charts import Chart
-from tvmflow.report.comparison import ComparedRun, ComparedTask, Comparison, RunDigest
+from tvmflow.report.compared import ComparedRun, ComparedTask, Comparison
 from tvmflow.report.rendering import render
+from tvmflow.report.run_digest import RunDigest
 from tvmflow.report.text import TextTable
 
 SHOWN_EFFECTS = 15

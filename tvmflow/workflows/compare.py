@@ -12,8 +12,10 @@ from tvmflow.domain.speedup import SideBySide
 from tvmflow.domain.summary import Summary
 from tvmflow.errors import InputError
 from tvmflow.execution.local.pool import LocalExecutor
-from tvmflow.report.comparison import Comparison, RunDigest, compare_runs
+from tvmflow.report.compared import Comparison
+from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import comparison_page
+from tvmflow.report.run_digest import RunDigest
 from tvmflow.tracking import results
 from tvmflow.tracking import runs as stored
 from tvmflow.workflows.get_run import Run, id_of

@@ -23,9 +23,11 @@ from tvmflow.journal.sweep import SweepProgress, SweepRun, owning_sweep
 from tvmflow.python_address import python_address
 from tvmflow.report import text, verdict
 from tvmflow.report.arms import Arm, arm_name, arms_table
-from tvmflow.report.comparison import Comparison, RunDigest, compare_runs
+from tvmflow.report.compared import Comparison
+from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import comparison_page
 from tvmflow.report.description import markdown_table
+from tvmflow.report.run_digest import RunDigest
 from tvmflow.tracking import new_store, opening, queries, runs, store, tags
 from tvmflow.workflows.compare import digest_of
 from tvmflow.workflows.objects import as_files

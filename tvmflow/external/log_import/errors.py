@@ -16,8 +16,8 @@ _TRACEBACK = re.compile(r"Traceback \(most recent call last\)|Stack trace(?: ret
 _RAISED = re.compile(
     r"(?<![\w.])(?<!except )(?:\w{1,40}\.){0,6}([A-Z]\w{0,40}(?:Error|Exception|NotImplemented))\s?: "
 )
-_UNNAMED = re.compile(r"(?=Check failed: )|(?=Segmentation fault|Segfault encountered|Illegal instruction)")
 _CRASH = re.compile(r"Segmentation fault|Segfault encountered|Illegal instruction")
+_UNNAMED = re.compile(rf"(?=Check failed: |{_CRASH.pattern})")
 _FRAME = re.compile(r'File "?([^"\n]{1,300}\.py)"?, line \d+(?:, in (\w+))?')
 _BANNER = re.compile(
     r"-{10,}|An error occurred during the execution of TVM\.|For more information, please see: \S+"
@@ -47,7 +47,7 @@ def last_error(text: str) -> PastError | None:
         return None
     error_type = found[1] if found.re is _RAISED else ""
     message = _message(text, found.end())
-    begin = min((start for start in starts if found.start() - start >= 0), default=0)
+    begin = min((start for start in starts if start <= found.start()), default=0)
     shown = f"{error_type}: {message}" if error_type else message
     kind = _kind(error_type, message, text[begin : found.end()])
     return PastError(kind, shown, text[begin : found.end() + len(message)][-MOST_KEPT:].strip())
