@@ -121,7 +121,7 @@ def test_other_weights_stay_behind_however_fast_unless_asked(client, two, three,
     FinishedRun(client, two).release(name=name)
     executor = Replaying(5.0)
     note = FinishedRun(client, three, milliseconds=0.1).release(executor, name=name).alias_note
-    assert "other weights" in note
+    assert "other weights or another graph" in note
     assert f"tvmflow promote models:/{name}/2" in note
     assert FinishedRun(client, three).release(executor, name=name, alias="staging").aliases == ("staging",)
     assert (scale_of(name), scale_of(f"{name}@staging"), executor.paired_timings) == (2, 3, 0)

@@ -9,6 +9,7 @@ from tests.tuner.simulation import ENVIRONMENT
 from tvmflow.domain.candidate import Candidate, Origin
 from tvmflow.domain.failure import Failure, FailureKind, Fault
 from tvmflow.domain.task import Workload
+from tvmflow.external.trials import fault_in
 from tvmflow.journal.events import TrialFailed
 from tvmflow.resolver import diagnosis, plain_words, scripts
 
@@ -92,3 +93,10 @@ def test_every_kind_starts_plainly_and_tvms_text_follows():
     assert plain_words.BY_KIND.keys() == set(FailureKind)
     failure, _ = diagnosis.of_trials([failed_trial("build", raised("Check failed: (op) is false"))])
     assert failure.cause.startswith("TVM can't compile this") and failure.cause.endswith("(op) is false")
+
+
+def test_a_time_out_of_tvms_own_builder_is_not_blamed_on_the_schedule():
+    fault = fault_in("LocalBuilder: Timeout, killed after 30.0 seconds")
+    failure, _ = diagnosis.of_trials([failed_trial("build", fault)])
+    assert failure.kind == "build_timeout"
+    assert "timeout_sec" in failure.cause and "unrolling" not in failure.cause

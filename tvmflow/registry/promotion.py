@@ -134,7 +134,8 @@ class PromotionPolicy:
         )
         if not has_weights and current.tags.get(tags.WEIGHTS_ID, "") == self.provenance.model.weights_sha256:
             return Decision(False, f"{theirs} has the same weights, but takes other inputs")
-        return Decision(False, f"{theirs} has {'another precision' if has_weights else 'other weights'}")
+        difference = "another precision" if has_weights else "other weights or another graph"
+        return Decision(False, f"{theirs} has {difference}")
 
     def _replaces_seeded(self, current: Version) -> bool:
         return current.weights == "seeded" and self.version.weights == "trained"

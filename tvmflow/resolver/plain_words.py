@@ -88,6 +88,11 @@ SIGNS = (
         "`tvmflow tune` does so by itself, and so does `tvmflow.autolog(resolve=True)` in your own script.",
     ),
     Sign(
+        r"LocalBuilder: Timeout",
+        Kind.BUILD_TIMEOUT,
+        "TVM's builder ran out of time, which its start alone can use up, so raise its timeout_sec.",
+    ),
+    Sign(
         r"Did you forget to bind|directly accessed by (the )?host memory",
         Kind.BUILD_ERROR,
         "A kernel has no GPU schedule, so tune it, or give it a default one.",
