@@ -133,6 +133,7 @@ def benchmark(model, options, folder):
     flop = sum((task.task.flop or 0) * task.task.calls for task in tuned.state.tasks.values())
     print(f"\n{model} on {environment.device}, {environment.threads} threads")
     print("  ms:", ", ".join(f"{name} {1e3 * rounds.seconds(name):.2f}" for name in rounds.times))
+    errors.pop("reused", None)  # It has other weights than the reference.
     print("  error:", ", ".join(f"{name} {percent(error)}" for name, error in errors.items()))
     for label, quartiles in ratios.items():
         print(f"  {label}: {spread(quartiles)}")
