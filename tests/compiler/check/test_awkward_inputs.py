@@ -1,6 +1,7 @@
 """The check finds what the samples hide, and blames a model for nothing that its reference doesn't settle."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -207,3 +208,17 @@ def test_a_sum_that_overflows_in_the_reference_may_be_zero(tmp_path):
         compiled=first_compiled(files, tmp_path / "built"), model=files, environment=this_machine()
     )
     assert check_outputs(job, model_in(processes()[0], job), processes()[1]).verifies
+
+
+def test_integers_of_an_attention_are_excused_only_where_its_operands_arent_finite(tmp_path):
+    source = graphs.parse("""(float[1,3,16] q, float[1,3,16] k, float[1,3,16] v) => (uint8[1,3,16] y) {
+        mixed = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, v)
+        y = Cast<to = 2>(mixed) }""")
+    files = graphs.load(source, tmp_path).save(tmp_path / "model")
+    built = SimpleNamespace(compiled=first_compiled(files, tmp_path), files=files, environment=this_machine())
+
+    def off_where(condition):
+        return lambda outputs, inputs: [outputs[0] ^ np.uint8(8 * condition(np.stack(list(inputs.values()))))]
+
+    assert checked(built, off_where(lambda x: np.isnan(x).any())).passed
+    assert checked(built, off_where(lambda x: not x.any())).failed_on == "zeros"

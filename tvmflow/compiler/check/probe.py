@@ -171,7 +171,7 @@ class _Prober:
                     if operator == "MeanVarianceNormalization":
                         value = self._settled_deviation(node, self._wide(first, kind), value, kind)
                     if spoiled and not index:
-                        value = self._op("Where", spoiled, self._noise(value, kind), value)
+                        value = self._op("Where", spoiled, self._instead(value, kind), value)
                     by = (
                         max(FLOATS[kind].shake, FLOATS[TensorProto.FLOAT].shake)
                         if operator in IN_FLOAT32
@@ -215,7 +215,7 @@ class _Prober:
             doubts.append(self._op("And", is_huge, "#if_huge"))
         if not doubts:
             return name
-        instead = self._noise(x, kind, lambda noise: self._op("Mul", noise, self._input("#instead", kind)))
+        instead = self._instead(x, kind)
         x = self._shaken(x, kind) if sums else x
         for doubt in doubts:
             x = self._op("Where", doubt, instead, x)
@@ -224,6 +224,9 @@ class _Prober:
             winner = self._number(-np.inf if operator == "ArgMin" else np.inf, kind)
             x = self._op("Where", self._op("And", self._op("IsNaN", x), "#if_undefined"), winner, x)
         return self._narrow(x, kind)
+
+    def _instead(self, x: str, kind: int) -> str:
+        return self._noise(x, kind, lambda noise: self._op("Mul", noise, self._input("#instead", kind)))
 
     def _settled_extreme(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
         def anywhere(condition: str) -> str:
