@@ -3,7 +3,9 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.compiler.lowering.tiled.checking import AVX2
 from tests.models.graphs import parse, run
+from tests.support import workers
 from tests.support.workers import random_array
 from tvmflow import models
 from tvmflow.compiler.accuracy.error import relative_error
@@ -11,10 +13,11 @@ from tvmflow.compiler.accuracy.mixes import ranked_steps, search
 from tvmflow.config.merge import settings_from
 from tvmflow.config.settings import Settings
 from tvmflow.domain.build_plan import BuildPlan
+from tvmflow.domain.plan import GraphPlan
 from tvmflow.domain.speedup import Speedup
 from tvmflow.errors import InputError
 from tvmflow.models import precision
-from tvmflow.tuner.precision_gains import is_futile
+from tvmflow.tuner.precision_gains import is_futile, timed
 
 PRODUCT = "(float[4,6] x) => (y) { [n] y = MatMul(x, w) }"
 
@@ -58,10 +61,16 @@ def test_a_python_file_is_refused(tmp_path):
         models.load(Settings(model=f"{tmp_path}/mine.py:kernel", precision="float16"))
 
 
-def calibrated(exact, x):
+def calibrated(exact, x, small_pairs=False):
     products = precision.products_of(exact.graph)
     rows = np.moveaxis(x, products[0].data[1], -1).reshape(-1, x.shape[products[0].data[1]])
-    return precision.ranges_from(products, {products[0].data: (rows.min(0).tolist(), rows.max(0).tolist())})
+    seen = {each.data: (rows.min(0).tolist(), rows.max(0).tolist()) for each in products}
+    return precision.ranges_from(products, seen, small_pairs=small_pairs)
+
+
+def tasks_of(folder, plan=None):
+    files = models.load(Settings(model=str(folder / "net.onnx")), plan=plan).save(folder / "model")
+    return workers.extract(files, AVX2, GraphPlan()).tasks
 
 
 @pytest.mark.parametrize(
@@ -89,6 +98,39 @@ def test_each_precision_is_near_and_the_switchable_model_gives_the_same(call, sh
         assert most / 30 < relative_error([(found, run(exact, {"x": x}))]) < most
         switches = {f"#switch{n}": np.array(n == number) for n in range(2)}
         np.testing.assert_array_equal(run(both, {"x": x} | switches), found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("small_pairs", [False, True])
+def test_weights_get_small_pairs_only_where_the_plan_says_so(small_pairs, seed, tmp_path):
+    call, channels = ("Conv(x, w)", "MatMul(x, w)")[seed % 2], (64, 7)[seed // 2]
+    shape, weights = (
+        ((1, channels, 4, 4), (8, channels, 3, 3)) if "Conv" in call else ((9, channels), (channels, 40))
+    )
+    x, w = random_array(*shape), random_array(*weights, seed=seed)
+    exact = loaded(tmp_path, f"(float{list(shape)} x) => (y) {{ [n] y = {call} }}", {"w": w}).prepared
+    ranges = calibrated(exact, x, small_pairs)
+    plan = BuildPlan(inputs={"x": shape}, precision="int8", lowered={"n": "int8"}, ranges=ranges)
+    assert relative_error([(run(precision.lowered(exact, plan), {"x": x}), run(exact, {"x": x}))]) < 0.02
+    (task,) = (task for task in tasks_of(tmp_path, plan) if task.cores)
+    assert task.instruction == ("avx2_bytes" if small_pairs else "avx2")
+
+
+@pytest.mark.parametrize("kind", ["int8", "bfloat16"])
+def test_a_layer_gains_by_its_own_time_though_it_converts_the_next_layers_input(kind, tmp_path):
+    graph = """(float[1,16,8,8] x) => (y) {
+        [first] a = Conv(x, v, b)  [relu] r = Relu(a)  [second] y = Conv(r, w, b)
+    }"""
+    weights = {"v": (16, 16, 1, 1), "w": (16, 16, 1, 1), "b": (16,)}
+    ranges = calibrated(loaded(tmp_path, graph, weights).prepared, random_array(1, 16, 8, 8))
+    exact = {task.key: task for task in tasks_of(tmp_path)}
+    lowered = dict.fromkeys(("first", "second"), kind)
+    plan = BuildPlan(inputs={"x": (1, 16, 8, 8)}, precision=kind, lowered=lowered, ranges=ranges)
+    lower = {task.key: task for task in tasks_of(tmp_path, plan)}
+    keys = {task.cores[0]: key for key, task in exact.items() if task.cores}
+    after = {key: {"first": 5, "second": 3}[task.cores[0]] for key, task in lower.items() if task.cores}
+    gains = timed(exact, lower, keys.values(), (after, dict.fromkeys(keys.values(), 4)))
+    assert gains == {keys["first"]: 0, keys["second"]: 1 / 8}
 
 
 def test_a_loud_channel_leaves_the_others_their_steps_and_its_value_isnt_stored(tmp_path):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 ATTRIBUTE = "tvmflow.instruction"
 """A kernel's function names its instruction under this key."""
+GREATEST_PAIR = 128
+"""Of the sum of two neighbouring channels' weights. With inputs of 255, a greater one needs over 16 bits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,10 @@ class Instruction:
     speed: float = 1
     """Its peak as a multiple of float32's, on the CPUs where it does best."""
     scratch_registers: int = 0
+    multiplications: int = 1
+    """How often it occupies a multiplier."""
+    needs_small_pairs: bool = False
+    """It adds two products of bytes in 16 bits, so it is exact only for weights within `GREATEST_PAIR`."""
     code: str = ""
     """LLVM IR that makes `%result` of `%sum`, `%word` in every lane, and `%weights`.
 
@@ -59,6 +65,18 @@ def _in_pairs(feature: str, lanes: int, intrinsic: str) -> Instruction:
     return _on(feature, _INT8, feature, lanes, code, left="int16", steps=2, speed=2, scratch_registers=1)
 
 
+def _in_bytes(feature: str, lanes: int, of_bytes: str, of_halves: str) -> Instruction:
+    """It takes three operations for four steps, where pairs take four."""
+    quads, halves, sums = f"<{4 * lanes} x i8>", f"<{2 * lanes} x i16>", f"<{lanes} x i32>"
+    code = f"""
+        %left = bitcast {sums} %word to {quads}
+        %pairs = call {halves} @llvm.x86.{of_bytes}({quads} %left, {quads} %weights)
+        %fours = call {sums} @llvm.x86.{of_halves}({halves} %pairs, {halves} splat (i16 1))
+        %result = add {sums} %sum, %fours"""
+    fields = {"steps": 4, "speed": 2, "scratch_registers": 2, "multiplications": 2, "needs_small_pairs": True}
+    return _on(f"{feature}_bytes", _INT8, feature, lanes, code, **fields)
+
+
 def _in_fours(name: str, feature: str, lanes: int, intrinsic: str, left: str = "uint8") -> Instruction:
     quads, sums = f"<{4 * lanes} x i8>", f"<{lanes} x i32>"
     code = f"""
@@ -84,6 +102,8 @@ INSTRUCTIONS = {
         _in_fours("avx512_vnni", "avx512vnni", 16, "x86.avx512.vpdpbusd.512"),
         _in_fours("avx_vnni", "avxvnni", 8, "x86.avx512.vpdpbusd.256"),
         _in_fours("arm_dot", "dotprod", 4, "aarch64.neon.sdot.v4i32.v16i8", left="int8"),
+        _in_bytes("avx512bw", 16, "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+        _in_bytes("avx2", 8, "avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
         _in_pairs("avx512bw", 16, "avx512.pmaddw.d.512"),
         _in_pairs("avx2", 8, "avx2.pmadd.wd"),
         _in_pairs("sse2", 4, "sse2.pmadd.wd"),
@@ -103,7 +123,9 @@ def lanes_of(features: Collection[str]) -> int:
     return 16 if "avx512f" in features else 8 if "avx" in features else 4
 
 
-def instructions_for(precision: str, features: Collection[str]) -> list[Instruction]:
+def instructions_for(
+    precision: str, features: Collection[str], *, has_small_pairs: bool = False
+) -> list[Instruction]:
     """Return those worth timing: the vector unit's best, and the matrix unit's, which must first beat it."""
     usable = [
         each
@@ -111,9 +133,14 @@ def instructions_for(precision: str, features: Collection[str]) -> list[Instruct
         if each.precision == precision
         and each.features.issubset(features)
         and each.lanes in (None, lanes_of(features))
+        and (has_small_pairs or not each.needs_small_pairs)
     ]
     # On Intel's cores the dot product of bfloat16 is slower than float32's multiply-add.
     return [each for each in usable if each is usable[0] or each.uses_tiles or each is _BFLOAT16]
+
+
+def gains_from_small_pairs(features: Collection[str]) -> bool:
+    return instructions_for("int8", features, has_small_pairs=True)[0].needs_small_pairs
 
 
 def gains(precision: str, features: Collection[str]) -> bool:

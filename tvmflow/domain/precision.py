@@ -26,6 +26,8 @@ class Range(Frozen):
     high: float
     boosts: str
     """A letter for each channel. The values of one with the nth letter are first multiplied by 2^(n/2)."""
+    small_pairs: bool = False
+    """The weights' steps are so large that two neighbouring channels' add up to a byte at most."""
 
 
 class Mix(Frozen):

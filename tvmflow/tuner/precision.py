@@ -131,7 +131,8 @@ class PrecisionChoice:
         context = self._context
         tensors = tuple(dict.fromkeys(product.data for product in products))
         job = ObserveRanges(tensors=tensors, **self._on(context.model.choosing))
-        return conversion.ranges_from(products, context.result("verify", job))
+        small_pairs = instructions.gains_from_small_pairs(context.environment.cpu_features)
+        return conversion.ranges_from(products, context.result("verify", job), small_pairs=small_pairs)
 
     def _keep_exact(self) -> None:
         kept, folder = self._builder.kept, self.folder / "exact"

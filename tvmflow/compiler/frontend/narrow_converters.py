@@ -59,17 +59,17 @@ def rounded_to_bfloat16(x: relax.Expr, span: Any) -> relax.Expr:
 def integer_product(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
     x, weights, zero = inputs[0], _signed(inputs[1]), inputs[2]
     sums = relax.op.matmul(x, as_constant(weights), out_dtype="int32")
-    return _less_zero(_emitted(sums, attributes["span"]), zero, weights.sum(0, "int32"))
+    return _less_zero(sums, zero, weights.sum(0, "int32"))
 
 
 def integer_convolution(inputs: Any, attributes: dict[str, Any]) -> relax.Expr:
-    x, weights, zero, span = inputs[0], _signed(inputs[1]), inputs[2], attributes["span"]
+    x, weights, zero = inputs[0], _signed(inputs[1]), inputs[2]
     if any(pads := attributes.get("pads", ())):
         builder = relax.BlockBuilder.current()
-        x = _emitted(builder.call_te(_padded, x, _argument(zero), list(pads), primfunc_name_hint="pad"), span)
+        x = builder.emit_te(_padded, x, _argument(zero), list(pads), primfunc_name_hint="pad")
     convolve = getattr(relax.op.nn, f"conv{weights.ndim - 2}d")
     window = {"strides": attributes.get("strides", 1), "dilation": attributes.get("dilations", 1)}
-    sums = _emitted(convolve(x, as_constant(weights), **window, out_dtype="int32"), span)
+    sums = convolve(x, as_constant(weights), **window, out_dtype="int32")
     return _less_zero(sums, zero, weights.sum(tuple(range(1, weights.ndim)), "int32", keepdims=True)[:, 0])
 
 

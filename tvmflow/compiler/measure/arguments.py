@@ -15,6 +15,7 @@ from tvmflow.compiler.lowering.tiled.outliers import TAPS
 from tvmflow.compiler.measure.samples import nudged
 from tvmflow.compiler.narrow import has_bfloat16, instruction_of
 from tvmflow.compiler.workload import decode
+from tvmflow.domain.instructions import GREATEST_PAIR
 from tvmflow.domain.task import Workload
 
 NUDGES = (1, -1, 2, -2)
@@ -45,6 +46,7 @@ def sample_arguments(workload: Workload, nudge: int = 0) -> list[NDArray[Any]]:
         arrays.append(np.asarray(values).astype(dtype, copy=False))
     _shrink_factors_of_sums(function, arrays)
     _shrink_transformed_weights(function, arrays)
+    _shrink_pairs(function, arrays)
     if nudge:
         named = {str(number): array for number, array in enumerate(arrays)}
         return list(nudged(named, abs(nudge), nudge // abs(nudge)).values())
@@ -113,6 +115,14 @@ def _shrink_transformed_weights(function: tirx.PrimFunc, arrays: list[NDArray[An
         weights = arrays[names.index(TAPS) - 1]
         points, *_, channels, _ = weights.shape
         weights *= 4 / points**3 / channels**0.5
+
+
+def _shrink_pairs(function: tirx.PrimFunc, arrays: list[NDArray[Any]]) -> None:
+    """Such an instruction is given only weights within its limit. A quarter of these are right at it."""
+    if instruction_of(function).needs_small_pairs:
+        weights = arrays[[str(parameter.name) for parameter in function.params].index("weights")]
+        firsts = weights[..., ::2].astype("int16")
+        weights[..., 1::2] = np.clip(weights[..., 1::2], -GREATEST_PAIR - firsts, GREATEST_PAIR - firsts)
 
 
 def written_arguments(workload: Workload) -> list[int]:

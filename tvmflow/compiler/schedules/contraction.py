@@ -111,7 +111,7 @@ class Contraction(ScheduleTemplate):
                 unit,
                 shares_loads=self.shares_loads,
                 column_threads=sharing,
-                steps=self.instruction.steps,
+                instruction=self.instruction,
             )
         orders = ("columns", "rows") if self._waits_for_weights() else ("rows", "columns")
         knobs: Knobs = {
@@ -254,8 +254,10 @@ class Contraction(ScheduleTemplate):
         by_panels = decisions["order"] == "columns" or depth > 0
         within = [column_tile, *within] if by_panels else [*within, column_tile]
         schedule.reorder(*shared, *within, tile_rows, vectors, lanes)
-        schedule.vectorize(lanes)
         schedule.compute_at(core.handle, column_tile if depth else within[-1], preserve_unit_loops=True)
+        # A requantising epilogue is one long chain of steps. As one vector, a row's chains overlap.
+        is_wide = self.instruction.multiplications > 1 and not self.stages[-1].conditions()
+        schedule.vectorize(schedule.fuse(vectors, lanes) if is_wide else lanes)
         # With a depth, LLVM must see that the sums can stay in registers, and a prefetch would hide that.
         if by_panels and not depth and decisions.get("prefetch"):
             prefetch_weights(schedule, core, column_tile)

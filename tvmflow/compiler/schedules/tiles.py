@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvmflow.compiler.schedules.stages import balance, divisors
 from tvmflow.compiler.target.vectors import VectorUnit
+from tvmflow.domain.instructions import FLOAT32, Instruction
 
 SUMS_IN_FLIGHT = 10
 """About two pipes times their latency: fewer independent sums leave the multipliers waiting."""
@@ -14,6 +15,8 @@ ROWS_PER_FETCH = 3
 """A vector of weights comes from beyond the first cache, which takes as long as this many multiply-adds."""
 TAIL_COST = 1.02
 """With spare rows, each row is tested before it is stored."""
+NARROW_COST, WIDE_VECTORS = 0.2, 4
+"""Where the epilogue takes a row's vectors at once, it waits less with each, up to so many."""
 EASY_ROWS = 8
 """Each row streams from its own address. More than a cache has ways can evict each other."""
 EASY_PANELS = 6
@@ -47,13 +50,14 @@ def rank_tiles(
     *,
     shares_loads: bool,
     column_threads: int = 1,
-    steps: int = 1,
+    instruction: Instruction = FLOAT32,
 ) -> list[Tile]:
     """Return the tiles that fit the registers, likely fastest first.
 
     With `shares_loads`, as in a matrix product, a row needs one value and a vector serves every row.
-    An instruction that takes several `steps` at once leaves more of the time to the epilogue.
+    An instruction that takes several steps at once leaves more of the time to the epilogue.
     """
+    steps, work = instruction.steps, instruction.multiplications
 
     def cost(tile: Tile) -> float:
         sums = tile.rows * tile.vectors
@@ -64,9 +68,10 @@ def rank_tiles(
             * (TAIL_COST ** (steps * steps) if rows % tile.rows else 1)
         )
         if shares_loads:
-            loads = (tile.rows + 2 * tile.vectors) / sums
+            loads = (tile.rows + 2 * tile.vectors) / sums / work
             loading = LOAD_COST * (tile.rows + tile.vectors) / sums
-            waiting = max(1.0, SUMS_IN_FLIGHT / sums, loading, ROWS_PER_FETCH / tile.rows)
+            waiting = max(work, SUMS_IN_FLIGHT / sums, loading, ROWS_PER_FETCH / tile.rows) / work
+            waiting *= 1 + (work > 1) * NARROW_COST / min(tile.vectors, WIDE_VECTORS)
         else:
             # A tile's sums are short, so the next tile's overlap them. Taps and inputs need registers too.
             loads = 1 / tile.rows + tile.vectors / 8

@@ -21,7 +21,10 @@ _TINY = 1e-30
 
 
 def ranges_from(
-    products: Sequence[Product], seen: Mapping[tuple[str, int], tuple[list[float], list[float]]]
+    products: Sequence[Product],
+    seen: Mapping[tuple[str, int], tuple[list[float], list[float]]],
+    *,
+    small_pairs: bool,
 ) -> dict[str, Range]:
     """Products with the same input get the same range, so that it is quantised once."""
     readers: dict[tuple[str, int], list[Product]] = defaultdict(list)
@@ -31,7 +34,7 @@ def ranges_from(
     for data, sharing in readers.items():
         lowest, highest = map(np.array, seen[data])
         found = _range_of(lowest, highest, np.max(list(map(_weight_sizes, sharing)), axis=0))
-        ranges |= dict.fromkeys((product.key for product in sharing), found)
+        ranges |= dict.fromkeys((product.key for product in sharing), found.changed(small_pairs=small_pairs))
     return ranges
 
 

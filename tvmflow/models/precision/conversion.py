@@ -202,7 +202,7 @@ class _Converter:
             )
 
         weights = weights / factors.astype(np.float32).reshape(-1, *taps)
-        scales = np.abs(weights).max(tuple(range(1, weights.ndim)), keepdims=True) / 127
+        scales = _scales(weights, found.small_pairs)
         levels = (np.round(weights / np.where(scales, scales, 1)).clip(-127, 127) + 128).astype(np.uint8)
         operands = (
             self._once((x, found), in_bytes),
@@ -228,6 +228,13 @@ class _Converter:
         elif bias:
             shaped = self.add(product, "Reshape", bias, np.array([-1, *taps])) if is_convolution else bias
             self.add(product, "Add", total, self.add(product, "Mul", shaped, beta), result=result)
+
+
+def _scales(weights: Array, small_pairs: bool) -> Array:
+    """Rounding adds at most 1 to a pair's sum, which then is still within `GREATEST_PAIR`."""
+    parts = [weights, weights[:, :-1:2] + weights[:, 1::2]] if small_pairs else [weights]
+    others = tuple(range(1, weights.ndim))
+    return np.asarray(np.max([np.abs(part).max(others, keepdims=True, initial=0) for part in parts], 0) / 127)
 
 
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> set[str]:

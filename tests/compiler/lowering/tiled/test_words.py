@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from tvm import s_tir, tirx
 
-from tests.compiler.lowering.tiled.checking import compiled, runs_here
+from tests.compiler.lowering.tiled.checking import AVX2, compiled, runs_here
 from tests.compiler.lowering.tiled.test_schedules_are_right import seeds
 from tests.models.graphs import dims, parse
 from tests.support import workers
@@ -43,6 +43,8 @@ CPUS = {
     "sse2": ("x86-64-v2", "pmaddwd"),
     "avx2": ("x86-64-v3", "vpmaddwd"),
     "avx512bw": ("skylake-avx512", "vpmaddwd"),
+    "avx2_bytes": ("x86-64-v3", "vpmaddubsw"),
+    "avx512bw_bytes": ("skylake-avx512", "vpmaddubsw"),
     "avx_vnni": ("alderlake", "vpdpbusd"),
     "avx512_vnni": ("znver4", "vpdpbusd"),
     "avx512_bf16": ("znver4", "vdpbf16ps"),
@@ -63,7 +65,7 @@ def target_of(name):
 class Case:
     """A seeded convolution or matrix product. Every third has only the extremes of its types."""
 
-    def __init__(self, seed, precision, large=False):
+    def __init__(self, seed, precision, large=False, small_pairs=False):
         pick, self.values = random.Random(seed).choice, np.random.default_rng(seed)
         self.is_extreme, self.precision = seed % 3 == 2, precision
         inputs, outputs = (
@@ -81,6 +83,22 @@ class Case:
         self.weight_shape = (outputs, inputs, *self.size) if rank else (inputs, outputs)
         self.types = pick(list(itertools.product(("uint8", "int8"), repeat=2)))
         self.zeros = pick(("none", "inputs", "both", "each column", "at run time"))
+        self.small_pairs = small_pairs
+        if small_pairs:
+            self.types, self.zeros = (self.types[0], "int8"), pick(("none", "inputs"))
+
+    @classmethod
+    def of(cls, seed, name, large=False):
+        """One that this instruction takes."""
+        return cls(seed, INSTRUCTIONS[name].precision, large, INSTRUCTIONS[name].needs_small_pairs)
+
+    def weights(self):
+        w = self.integers(self.types[1], self.weight_shape)
+        if self.small_pairs:
+            by_input = w.swapaxes(0, 1) if self.size else w
+            firsts = by_input[:-1:2].astype("int64")
+            by_input[1::2] = by_input[1::2].clip(-128 - firsts, 128 - firsts)
+        return w
 
     def integers(self, dtype, shape):
         limits = np.iinfo(dtype)
@@ -105,7 +123,7 @@ class Case:
                 self.sums(*(a.astype(ml_dtypes.bfloat16).astype("float64") for a in (x, w))),
             )
         else:
-            x, w = self.integers(self.types[0], self.shape), self.integers(self.types[1], self.weight_shape)
+            x, w = self.integers(self.types[0], self.shape), self.weights()
             columns = w.shape[1:] if self.zeros == "each column" and not self.size else ()
             a = self.integers(x.dtype, ()) * (self.zeros != "none")
             b = self.integers(w.dtype, columns) * (self.zeros not in ("none", "inputs"))
@@ -148,7 +166,7 @@ def assert_exact(case, folder, target="native", seed=None, variant=None, graph=N
 def offer_only(monkeypatch, instruction):
     """Lower as for a CPU that has this instruction."""
     monkeypatch.setitem(INSTRUCTIONS, instruction.name, instruction)
-    monkeypatch.setattr(anchors, "instructions_for", lambda *_: [instruction])
+    monkeypatch.setattr(anchors, "instructions_for", lambda *_, **__: [instruction])
     monkeypatch.setattr(words, "LEAST_FILLED", 0)
     unit = VectorUnit(instruction.lanes or 8, 32, 2**19)
     monkeypatch.setattr(VectorUnit, "of", lambda _: unit)
@@ -163,6 +181,36 @@ def test_integer_products_are_exact_for_any_shape_sign_and_zero_point(seed, tmp_
     assert_exact(Case(seed, "int8"), tmp_path, seed=seed or None)
 
 
+@pytest.mark.parametrize("seed", seeds(3, 18))
+def test_so_are_those_whose_weights_have_small_pairs(seed, tmp_path):
+    target = AVX2 if runs_here(AVX2) else "native"
+    assert_exact(Case(seed, "int8", small_pairs=True), tmp_path, target, seed or None)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_layer_with_one_pair_that_would_saturate_shares_no_kernel_with_its_like(order, tmp_path):
+    """The pairs add up to 128 and -128, which fit 16 bits when they are multiplied by 255."""
+    safe = np.tile(np.int8([[127, -64], [1, -64]]), (8, 8))
+    weights = {"safe": safe, "above": safe.copy(), "below": safe.copy()}
+    weights["above"][-1, 0], weights["below"][-1, -1] = 2, -65
+    names = list(weights)[::order]
+    nodes = " ".join(f"[{name}] y_{name} = MatMulInteger(x, {name})" for name in names)
+    model = parse(f"(uint8[8,16] x) => ({', '.join(f'y_{name}' for name in names)}) {{ {nodes} }}", **weights)
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    files = models.load(Settings(model=str(tmp_path / "net.onnx"))).save(tmp_path / "model")
+    tasks = workers.extract(files, AVX2, GraphPlan()).tasks
+    assert {node: [each.name for each in task.variants] for task in tasks for node in task.cores} == {
+        "safe": ["avx2_bytes"],
+        "above": ["avx2"],
+        "below": ["avx2"],
+    }
+    if runs_here(AVX2):
+        built, x = Compiled(tmp_path, compiled(files, tmp_path, AVX2)), np.full((8, 16), 255, "uint8")
+        found = open_model(built, workers.environment_of(AVX2))({"x": x})
+        for name, values in weights.items():
+            np.testing.assert_array_equal(found[f"y_{name}"], x.astype("int32") @ values)
+
+
 @pytest.mark.parametrize("seed", seeds(0, 3))
 def test_tvms_own_pipeline_gives_the_same(seed, tmp_path):
     assert_exact(Case(seed, ("int8", "int8", "bfloat16")[seed]), tmp_path, graph=workers.STOCK)
@@ -171,9 +219,9 @@ def test_tvms_own_pipeline_gives_the_same(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(0, 3))
 @pytest.mark.parametrize("name", LOWER)
 def test_the_plain_form_of_each_instruction(name, seed, tmp_path, monkeypatch):
-    offer_only(monkeypatch, instruction := dataclasses.replace(INSTRUCTIONS[name], code=""))
+    offer_only(monkeypatch, dataclasses.replace(INSTRUCTIONS[name], code=""))
     assert_exact(
-        Case(seed + 3 * LOWER.index(name), instruction.precision),
+        Case.of(seed + 3 * LOWER.index(name), name),
         tmp_path,
         seed=seed or None,
         uses_tiles=False,
@@ -185,7 +233,7 @@ def test_the_plain_form_of_each_instruction(name, seed, tmp_path, monkeypatch):
 def test_each_instruction_that_this_cpu_has(name, seed, tmp_path):
     if not runs_here(target_of(name)):
         pytest.skip("This CPU lacks it.")
-    case = Case(seed, INSTRUCTIONS[name].precision, large=INSTRUCTIONS[name].uses_tiles)
+    case = Case.of(seed, name, large=INSTRUCTIONS[name].uses_tiles)
     assert_exact(case, tmp_path, target_of(name), seed or None, variant=name)
 
 
@@ -271,7 +319,7 @@ def test_every_product_of_computed_tensors_gets_the_instruction(attends, tmp_pat
 
 
 def workload_of(name, folder, target):
-    case = Case(1, INSTRUCTIONS[name].precision, large=True)
+    case = Case.of(1, name, large=True)
     case.zeros = "none"
     tasks = workers.extract(case.prepared(folder)[0], target, GraphPlan()).tasks
     return next(each.workloads[0] for task in tasks for each in task.variants if each.name == name)
@@ -312,9 +360,7 @@ def test_the_matrix_units_code_on_emulated_tiles(name, seed, tmp_path, monkeypat
     monkeypatch.setattr(matrix_unit, "SUPPORT", granted)
     used = ctypes.c_int.in_dll(emulator, "emulated_products")
     used.value = 0
-    assert_exact(
-        Case(seed, INSTRUCTIONS[name].precision, large=True), tmp_path, seed=seed or None, uses_tiles=False
-    )
+    assert_exact(Case.of(seed, name, large=True), tmp_path, seed=seed or None, uses_tiles=False)
     assert used.value
 
 
@@ -342,3 +388,9 @@ def test_a_kernels_check_draws_bytes_from_their_whole_range(tmp_path):
     for array in (data, weights):
         limits = np.iinfo(array.dtype)
         assert array.min() <= limits.min + 1 and array.max() == limits.max
+
+
+def test_it_draws_small_pairs_up_to_their_limit(tmp_path):
+    _, weights, *_ = sample_arguments(workload_of("avx2_bytes", tmp_path, AVX2))
+    sums = weights.reshape(-1, 2).sum(1)
+    assert (sums.min(), sums.max(), weights.min(), weights.max()) == (-128, 128, -128, 127)

@@ -81,9 +81,10 @@ def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
     """Return the anchor's variants by name, likeliest first. All leave their result in the same storage."""
     if anchor.precision != "float32":
         way = words.product if has_words(anchor) else _of_computed_operands
+        is_small = anchor.precision == "int8" and words.has_small_pairs(anchor)
         return {
             each.name: functools.partial(way, each)
-            for each in instructions_for(anchor.precision, context.features)
+            for each in instructions_for(anchor.precision, context.features, has_small_pairs=is_small)
             if words.suits(each, anchor, context.unit)
         }
     direct = pointwise.pointwise if pointwise.applies(anchor, context) else ANCHORS[anchor.operator].direct

@@ -37,7 +37,9 @@ def parse(module: tvm.IRModule, layout: Layout) -> Graph:
     parser = _Parser(layout)
     result = parser.function(module, inputs, None)
     outputs = result if isinstance(result, tuple) else (result,)
-    return Graph(tuple(inputs), _needed(parser.nodes, outputs), outputs)
+    nodes = _needed(parser.nodes, outputs)
+    _name_anchors(nodes)
+    return Graph(tuple(inputs), nodes, outputs)
 
 
 class _Parser:
@@ -294,3 +296,13 @@ def _needed(nodes: list[Node], outputs: tuple[Node, ...]) -> tuple[Node, ...]:
         if node in needed:
             needed.update(node.inputs)
     return tuple(node for node in nodes if node in needed)
+
+
+def _name_anchors(nodes: tuple[Node, ...]) -> None:
+    """Only an ONNX node's last call bears its name. For a convolution, that is the addition of its bias."""
+    of_first_reader: dict[Node, str | None] = {}
+    for node in reversed(nodes):
+        name = node.onnx_node or of_first_reader.get(node)
+        of_first_reader |= dict.fromkeys(node.inputs, name)
+        if isinstance(node, Anchor):
+            node.onnx_node = name

@@ -17,7 +17,7 @@ from tvmflow.compiler.lowering.tiled.storage import Storage, View, with_spare_ro
 from tvmflow.compiler.lowering.tiled.windows import Window, padded
 from tvmflow.compiler.narrow import widened, word_product
 from tvmflow.compiler.target.vectors import VectorUnit
-from tvmflow.domain.instructions import ATTRIBUTE, Instruction
+from tvmflow.domain.instructions import ATTRIBUTE, GREATEST_PAIR, Instruction
 
 LEAST_FILLED = 0.4
 """Of the rows and words that a matrix unit takes at once."""
@@ -82,17 +82,28 @@ def suits(instruction: Instruction, anchor: Anchor, unit: VectorUnit) -> bool:
     return not instruction.uses_tiles or filled >= LEAST_FILLED
 
 
-def product(instruction: Instruction, kernel: Kernel, anchor: Anchor) -> Core:
-    weights, rows = anchor.inputs[1], Rows.of(anchor, kernel.unit)
+def has_small_pairs(anchor: Anchor) -> bool:
+    values = _by_output(anchor)
+    sums = values[..., :-1:2].astype("int16") + values[..., 1::2]
+    return bool(np.abs(sums).max(initial=0) <= GREATEST_PAIR)
+
+
+def _by_output(anchor: Anchor) -> Array:
+    """Return the weights by output, tap and input."""
+    weights = anchor.inputs[1]
     assert isinstance(weights, Constant)
+    return weights.values.T if anchor.operator == "matmul" else np.moveaxis(weights.values, 1, -1)
+
+
+def product(instruction: Instruction, kernel: Kernel, anchor: Anchor) -> Core:
+    rows = Rows.of(anchor, kernel.unit)
     steps, lanes, window = instruction.steps, kernel.unit.lanes, rows.window
     shape, depth = whole_sizes(instruction, rows.view.shape, rows.depth)
     source = rows.stage(kernel, shape, depth, lambda value: as_left(value, instruction))
     size = tuple(window.size) if window else ()
 
     def by_column() -> Array:
-        values = weights.values.T if anchor.operator == "matmul" else np.moveaxis(weights.values, 1, -1)
-        values = values.reshape(len(values), *size, rows.depth)
+        values = _by_output(anchor).reshape(-1, *size, rows.depth)
         values = np.pad(
             values, [(0, shape[-1] - len(values)), *[(0, 0)] * len(size), (0, depth - rows.depth)]
         )
