@@ -51,6 +51,23 @@ def test_nan_stays_nan(pipeline, tmp_path):
 
 
 @PIPELINES
+@pytest.mark.parametrize(("dtype", "fill"), [("float", 0.0), ("double", -0.0), ("float16", 0.0)])
+def test_a_paddings_zeros_are_multiplied_and_divided_like_any(dtype, fill, pipeline, tmp_path):
+    kind = np.dtype({"float": "float32"}.get(dtype, dtype))
+    pads = " ".join(f"{name} = Pad(x, pads, fill)" for name in "pqrt")
+    graph = f"""({dtype}[4,1] x, {dtype} s) => (a, b, c, d) {{
+        {pads}  a = Div(p, s)  b = Mul(q, s)  c = Div(s, r)  u = Tanh(t)  d = Mul(s, u) }}"""
+    model = parse(graph, pads=np.int64([0, 0, 0, 2]), fill=np.array(fill, kind))
+    call, x = compiled(model, tmp_path, pipeline), np.ones((4, 1), kind)
+    padded = np.pad(x, [(0, 0), (0, 2)], constant_values=fill)
+    for s in np.array([0, 2, INF, NAN], kind):
+        with np.errstate(all="ignore"):
+            expected = [padded / s, padded * s, s / padded, s * np.tanh(padded)]
+        found = call({"x": x, "s": np.asarray(s)})
+        np.testing.assert_allclose(list(found.values()), expected, rtol=1e-3)
+
+
+@PIPELINES
 def test_a_nan_wins_a_maximum_wherever_it_lies(pipeline, tmp_path):
     model = parse("""
         (float[1,4,3] x)

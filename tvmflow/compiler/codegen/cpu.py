@@ -17,12 +17,16 @@ from tvmflow.compiler.codegen.vectoriser import safe_target
 from tvmflow.compiler.codegen.words import marked, with_instruction
 from tvmflow.compiler.lowering.calls import kernels
 from tvmflow.compiler.narrow import instruction_of
+from tvmflow.compiler.zeros import with_hidden_zeros
 
 PIPELINE = "tvmflow"
 
 
 def build_for_cpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
-    functions = {name: marked(with_prefetches(function)) for name, function in module.functions.items()}
+    functions = {
+        name: marked(with_prefetches(with_hidden_zeros(function)))
+        for name, function in module.functions.items()
+    }
     prepared = without_assumed_alignment(tvm.IRModule(functions, attrs=module.attrs))
     # Named subexpressions would hide a matrix unit's strides. LLVM finds them by itself.
     with tvm.transform.PassContext(config={"tirx.disable_cse_tir": uses_tiles(module)}):

@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from tvmflow.compiler.expressions import nodes_in
 from tvmflow.compiler.target import cuda_math  # noqa: F401
+from tvmflow.compiler.zeros import with_hidden_zeros
 
 MOST_GRID_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
 SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
@@ -33,8 +34,9 @@ def build_for_gpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     # StorageRewrite would put the float32 sums in a float16 tile's memory, which a later pass refuses.
     # This setting leaves the reuse of shared memory to a pass that can mix types.
     config = {"tirx.merge_static_smem": any(map(uses_tensor_cores, module.functions.values()))}
+    functions = {name: with_hidden_zeros(func) for name, func in module.functions.items()}
     with _source_only(), target, tvm.transform.PassContext(instruments=[watcher], config=config):
-        built = tvm.tirx.build(module, target)
+        built = tvm.tirx.build(tvm.IRModule(functions, attrs=module.attrs), target)
     for func in watcher.device_functions:
         if problem := next(_problems(func, target), None):
             raise DeviceLimitError(problem)
