@@ -28,8 +28,13 @@ def build_for_cpu(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
         for name, function in module.functions.items()
     }
     prepared = without_assumed_alignment(tvm.IRModule(functions, attrs=module.attrs))
-    # Named subexpressions would hide a matrix unit's strides. LLVM finds them by itself.
-    with tvm.transform.PassContext(config={"tirx.disable_cse_tir": uses_tiles(module)}):
+    config = {
+        # Named subexpressions would hide a matrix unit's strides. LLVM finds them by itself.
+        "tirx.disable_cse_tir": uses_tiles(module),
+        # Its side effect is that no two buffers share memory. Sums that share theirs can't be registers.
+        "tirx.merge_static_smem": True,
+    }
+    with tvm.transform.PassContext(config=config):
         return tirx.build(prepared, safe_target(module, target), PIPELINE)
 
 

@@ -60,8 +60,9 @@ def with_instruction(function: tirx.PrimFunc) -> tirx.PrimFunc:
         if instruction.uses_tiles or (starts := operand_starts(call, instruction)) is None:
             halves = operands[: instruction.steps], operands[instruction.steps :]
             return total + word_product(str(total.ty.dtype), *halves)
-        addresses = map(tirx.address_of, starts)
-        return tirx.call_pure_extern(str(total.ty.dtype), f"tvmflow_{instruction.name}", total, *addresses)
+        word = _run_from(starts[0], "int32", 1)
+        weights = _run_from(starts[1], instruction.right, (instruction.lanes or 1) * instruction.steps)
+        return tirx.call_pure_extern(str(total.ty.dtype), f"tvmflow_{instruction.name}", total, word, weights)
 
     body = tvm_ffi.structural_map(function.body, (tvm.ir.Call, replace))
     return function.with_body(body if instruction.uses_tiles else importing(definition(instruction), body))
@@ -88,6 +89,14 @@ def operand_starts(mark: tvm.ir.Call, instruction: Instruction) -> list[tvm.ir.T
     return [left.value, tirx.BufferLoad(right.source, [ramp.base])]
 
 
+def _run_from(first: tvm.ir.TensorLoad, dtype: str, lanes: int) -> tirx.Expr:
+    """LLVM knows only of TVM's own loads that they miss the sums. After any other, it stores those."""
+    source, (place,) = first.source, first.indices
+    length = tvm.DataType(dtype).bits * lanes // (source.dtype.bits * source.dtype.lanes)
+    run = tirx.Ramp(place, tirx.const(1, place.ty.dtype), length) if length > 1 else place
+    return tirx.reinterpret(f"{dtype}x{lanes}" if lanes > 1 else dtype, tirx.BufferLoad(source, [run]))
+
+
 def importing(code: str, body: tirx.Stmt) -> tirx.Stmt:
     return tirx.AttrStmt(0, IMPORT, tvm.ir.StringImm(code), body)
 
@@ -96,12 +105,11 @@ def importing(code: str, body: tirx.Stmt) -> tirx.Stmt:
 def definition(instruction: Instruction) -> str:
     lanes = instruction.lanes or 1
     sums, words = f"<{lanes} x {_LLVM_TYPES[instruction.total]}>", f"<{lanes} x i32>"
+    weights = f"<{lanes * instruction.steps} x {_LLVM_TYPES[instruction.right]}>"
     return f"""
-    define {sums} @tvmflow_{instruction.name}({sums} %sum, ptr %row, ptr %panel) alwaysinline {{
-        %one = load i32, ptr %row, align 1
+    define {sums} @tvmflow_{instruction.name}({sums} %sum, i32 %one, {weights} %weights) alwaysinline {{
         %first = insertelement {words} poison, i32 %one, i32 0
         %word = shufflevector {words} %first, {words} poison, {words} zeroinitializer
-        %weights = load <{lanes * instruction.steps} x {_LLVM_TYPES[instruction.right]}>, ptr %panel, align 1
         {instruction.code}
         ret {sums} %result
     }}"""

@@ -6,6 +6,7 @@ import itertools
 import math
 import platform
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -316,6 +317,19 @@ def test_every_product_of_computed_tensors_gets_the_instruction(attends, tmp_pat
     ]
     assert len(marks) == 1 + attends
     assert "vdpbf16ps" in build_for_cpu(schedule.mod, tvm_target(environment)).inspect_source("asm")
+
+
+def test_attention_stores_no_sum_before_it_is_complete(tmp_path):
+    case, target = Computed(5, attends=True), target_of("avx512_bf16")
+    case.depth, case.columns = 64, 1500
+    (task,) = workers.extract(case.prepared(tmp_path)[0], target, GraphPlan()).tasks[:1]
+    schedule = s_tir.Schedule(decode(task.variants[0].workloads[0]))
+    construct(schedule, {}, environment := workers.environment_of(target))
+    assembly = build_for_cpu(schedule.mod, tvm_target(environment)).inspect_source("asm")
+    loops = re.findall(r"^(\.LBB\w+):((?:(?!\n\.LBB).)*?)\tjne\t\1$", assembly, re.M | re.S)
+    products = [body for _, body in loops if body.count("vdpbf16ps") >= 12]
+    assert len(products) == 2
+    assert not any(re.search(r"vmov\w+\t%zmm\d+, .*\(", body) for body in products)
 
 
 def workload_of(name, folder, target):
