@@ -1,5 +1,6 @@
 """Lower precision: what it is asked to be, what it needs to know of the samples, and what it costs."""
 
+import math
 from typing import Literal
 
 from tvmflow.domain.frozen import Frozen
@@ -13,6 +14,8 @@ AUTO_BUDGET = 0.01
 UNBOUNDED = 1e4
 """It stands for an error without bound, as from a NaN, since JSON has no infinity."""
 ENOUGH_SAMPLES = 16
+ENOUGH_LOSSES = 3
+"""Samples among which a model would lose so many show none only once in twenty times."""
 INHERITED = (
     "The version doesn't hold its samples, so its error is the one that was measured when it was tuned. "
     "To measure it again, pass --data FOLDER."
@@ -64,6 +67,25 @@ class Accuracy(Frozen):
         )
         by = f" by `{self.measure}`" if self.measure else ""
         return f"Its error{by} is {percent(self.error)} on {samples}{limit}."
+
+    def doubt(self, budget: float | None) -> str | None:
+        """Say why new samples may show a greater error."""
+        if not self.real:
+            return (
+                "The error comes from generated samples, and real ones may differ. "
+                "Pass them with --data FOLDER."
+            )
+        total, needed = self.error * self.samples, ENOUGH_SAMPLES // 2
+        # A measure such as lost accuracy counts whole samples.
+        if self.measure and budget and math.isclose(total, round(total), abs_tol=1e-9):
+            needed = max(needed, math.ceil(ENOUGH_LOSSES / budget))
+        if self.samples >= needed:
+            return None
+        unjudged = "" if self.held_out else ", and none was held out"
+        return (
+            f"There are too few samples to trust the error{unjudged}. "
+            f"Pass a folder of at least {2 * needed:,} with --data."
+        )
 
 
 def percent(error: float) -> str:

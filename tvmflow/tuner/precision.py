@@ -14,7 +14,7 @@ from tvmflow.domain import instructions
 from tvmflow.domain.build_plan import BuildPlan
 from tvmflow.domain.failure import FailureKind
 from tvmflow.domain.model_jobs import Compiled
-from tvmflow.domain.precision import ENOUGH_SAMPLES, Accuracy, Choices, Lower
+from tvmflow.domain.precision import Choices, Lower
 from tvmflow.domain.precision_jobs import MeasureError, ObserveRanges, SimulateError, TryMixes
 from tvmflow.domain.task import Task
 from tvmflow.journal import events
@@ -246,7 +246,7 @@ class PrecisionChoice:
             self._prepare()
             self._build()
             speedup = None
-        if (found := state.precision.accuracy) and (doubt := _doubt(found)):
+        if (found := state.precision.accuracy) and (doubt := found.doubt(state.build_plan.max_error)):
             context.notice(doubt)
         if (
             state.build_plan.precision == "float16"
@@ -272,16 +272,3 @@ class PrecisionChoice:
             "environment": context.environment,
             "measure": context.settings.error,
         }
-
-
-def _doubt(found: Accuracy) -> str | None:
-    if not found.real:
-        return (
-            "The error comes from generated samples, and real ones may differ. Pass them with --data FOLDER."
-        )
-    if found.samples >= ENOUGH_SAMPLES // 2:
-        return None
-    return (
-        f"There are too few samples to trust the error{'' if found.held_out else ', and none was held out'}. "
-        f"Pass a folder of at least {ENOUGH_SAMPLES} with --data."
-    )
