@@ -19,7 +19,7 @@ from tvmflow.compiler.lowering.legalise.scalars import (
     truncated,
     wrapping,
 )
-from tvmflow.compiler.lowering.tiled.nodes import DEQUANTISE, NARROW, QUANTISE, SMALL_WEIGHTS, WIDEN
+from tvmflow.compiler.lowering.tiled.nodes import DEQUANTISE, NARROW, OWN, QUANTISE, SMALL_WEIGHTS, WIDEN
 from tvmflow.compiler.lowering.tiled.small_weights import BITS, weight_at
 from tvmflow.compiler.narrow import NAN_BITS, widened
 
@@ -140,7 +140,9 @@ def _for_each(
     def compute(x: te.Tensor, *numbers: te.Tensor) -> te.Tensor:
         return te.compute(x.shape, lambda *at: formula(x(*at), *(each[0] for each in numbers)), name)
 
-    return relax.BlockBuilder.current().call_te(compute, x, *map(_argument, numbers), primfunc_name_hint=name)
+    return relax.BlockBuilder.current().call_te(
+        compute, x, *map(_argument, numbers), primfunc_name_hint=name, primfunc_attrs={OWN: 1}
+    )
 
 
 def _argument(number: relax.Expr) -> relax.Expr:

@@ -15,6 +15,7 @@ from tvmflow.compiler.lowering.legalise.scalars import with_min_and_max
 from tvmflow.compiler.lowering.tiled.bounds import in_bounds, with_clamped_tail
 from tvmflow.compiler.lowering.tiled.fast_math import vectorisable
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Map, Node
+from tvmflow.compiler.lowering.tiled.requantised import is_round_trip, without_bytes
 from tvmflow.compiler.lowering.tiled.storage import Storage, View
 from tvmflow.compiler.schedules.chain import HANDOVER
 from tvmflow.compiler.target.vectors import VectorUnit
@@ -167,6 +168,10 @@ class Kernel:
 
     def evaluate(self, node: Node, position: Sequence[Index]) -> tirx.Expr:
         assert isinstance(node, Map)
+        if is_round_trip(node) and node.inputs[0] in self.context.inlined:
+            byte = self.read(node.inputs[0], position)
+            self.covered[node] = None
+            return without_bytes(node, byte, lambda number: self.read(number, [0]))
         places = {axis: index(place) for axis, place in zip(node.axes, position, strict=True)}
         sources = dict(zip(node.buffers, node.inputs, strict=True))
 

@@ -16,6 +16,8 @@ QUANTISE, DEQUANTISE, NARROW, WIDEN, SMALL_WEIGHTS = (
     "matmul_nbits",
 )
 """The operators that tvmflow's own converters give. NARROW and WIDEN are to and from bfloat16."""
+OWN = "tvmflow.own"
+"""The first four's functions have this attribute, since a user's function may have such a name too."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -17,7 +17,19 @@ from tvmflow.compiler.lowering.lineage import SourceOperator
 from tvmflow.compiler.lowering.tiled import phases
 from tvmflow.compiler.lowering.tiled.anchors import ANCHORS, has_words, supports
 from tvmflow.compiler.lowering.tiled.fusion import MAX_FORMULA
-from tvmflow.compiler.lowering.tiled.nodes import WIDEN, Anchor, Constant, Graph, Map, Node, Opaque
+from tvmflow.compiler.lowering.tiled.nodes import (
+    DEQUANTISE,
+    NARROW,
+    OWN,
+    QUANTISE,
+    WIDEN,
+    Anchor,
+    Constant,
+    Graph,
+    Map,
+    Node,
+    Opaque,
+)
 from tvmflow.compiler.lowering.tiled.small_weights import BITS
 from tvmflow.domain.plan import Layout
 
@@ -134,7 +146,8 @@ class _Parser:
             raise UnsupportedGraph(
                 f"The model's {origin.operator} has a shape that is known only at run time."
             )
-        common: dict[str, Any] = {"operator": origin.operator, "onnx_node": origin.node}
+        is_namesake = origin.operator in (QUANTISE, DEQUANTISE, NARROW, WIDEN) and OWN not in function.attrs
+        common: dict[str, Any] = {"operator": origin.operator + "_" * is_namesake, "onnx_node": origin.node}
         results: list[Any] = []
         if (bits := (function.attrs or {}).get(BITS)) is not None:
             ((shape, dtype),) = signatures

@@ -14,8 +14,10 @@ from tvmflow.compiler.lowering.tiled.groups import Grouping
 from tvmflow.compiler.lowering.tiled.kernel import Core, Formula, Kernel, reducer
 from tvmflow.compiler.lowering.tiled.layouts import CHANNEL, storage_of
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Node
+from tvmflow.compiler.lowering.tiled.requantised import has_no_nan
 from tvmflow.compiler.lowering.tiled.storage import Storage, View, with_spare_rows
 
+_GREATEST_NUMBER = reducer(tirx.Max, -math.inf)
 _GREATEST = reducer(greater_of, -math.inf)
 
 
@@ -129,11 +131,12 @@ def pool(kernel: Kernel, anchor: Anchor) -> Core:
     staged = Storage(storage.order, tuple(storage.arrange([batch, channels, *window.extents(spatial)])))
     source = padded_input(kernel, data, window, staged, -math.inf if is_max else 0.0)
     taps = [kernel.reduce_axis(extent, "tap") for extent in window.size]
+    greatest = _GREATEST_NUMBER if has_no_nan(data) else _GREATEST
 
     def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
         image, channel, *pixel = storage.logical(place)
         value = source([image, channel, *window.place(pixel, [tap.var for tap in taps])])
-        return (_GREATEST if is_max else te.sum)(value, axis=taps)
+        return (greatest if is_max else te.sum)(value, axis=taps)
 
     core = kernel.inner_stage("core", shape, element)
     flop = anchor.size * math.prod(window.size)

@@ -10,6 +10,8 @@ from tvmflow.models.repair.tensor import Quantised, Refusal, Tensor
 NOTE = "Rewrote {nodes} so that products with constant weights run in integers, on tensors of bytes."
 BYTES = (np.uint8, np.int8)
 FURTHEST_PRODUCT = 6
+GREATEST_FACTOR = 2.0**40
+"""A greater one might make two terms overflow whose sum doesn't."""
 
 
 def _spread(node: Node, parameter: Tensor) -> Tensor:
@@ -33,13 +35,30 @@ def quantised(x: Tensor, scale: Tensor | None, zero: Tensor) -> Tensor:
     )
     if is_plain and scale is not None and scale.is_constant and not scale.rank and _follows_integers(x):
         # Those sums aren't exact to the last digit anyway, and a division takes several times as long.
-        x, scale = x * (scale.like(1) / scale).reshape(1), None
+        x, scale = _times(x, scale.like(1) / scale), None
     if is_plain and (scale is None or not scale.rank):
         return x.op("QuantizeLinear", scale or x.like(1), zero, _is_plain=True)
     whole = (x if scale is None else x / scale).op("Round") + zero.cast(x.dtype)
     limits = np.iinfo(zero.dtype.name)
     # A NaN gives the lowest value, as in ONNX Runtime.
     return whole.op("Min", whole.like(limits.max)).where(whole > limits.min, limits.min).cast(zero.dtype)
+
+
+def _times(x: Tensor, factor: Tensor) -> Tensor:
+    """Where `x` is a sum of constant multiples, their constants take the factor, which then costs nothing."""
+    node = x.producer
+    if x.is_constant or not (node and _is_multiple(x) and abs(factor.values) < GREATEST_FACTOR):
+        return x * factor.reshape(1)
+    if node.operator == "Add":
+        return _times(node.x, factor) + _times(node.tensor(1), factor)
+    return node.x.op(node.operator, node.tensor(1) * factor, *node.tensors[2:], **node.attributes)
+
+
+def _is_multiple(x: Tensor, may_be_sum: bool = True) -> bool:
+    node = x.producer
+    if node and node.operator == "Add":
+        return may_be_sum and all(each.is_constant or _is_multiple(each, False) for each in node.tensors)
+    return node is not None and node.operator in ("Mul", "DequantizeLinear") and node.tensor(1).is_constant
 
 
 def _follows_integers(x: Tensor, reach: int = FURTHEST_PRODUCT) -> bool:
