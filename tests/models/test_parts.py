@@ -202,6 +202,15 @@ def test_the_arithmetic_of_classical_models_is_compiled(node, tmp_path):
     assert_same(run_prepared(load(model, tmp_path, strict=True), x), run(model, x))
 
 
+@pytest.mark.parametrize("first_weights", [[0, 1, 2], [1, 0, 2], [2, 1, 0], [-1, 0, -1]])
+def test_a_class_whose_score_is_nan_wins_only_if_it_is_the_first(first_weights, tmp_path):
+    weights = [float(each) for first in first_weights for each in (first, 1, 1, 1)]
+    attributes = f"coefficients = {weights}, intercepts = [0.0, 0.0, 0.0], classlabels_ints = [4, 2, 9]"
+    model = classical(f"y, z = ai.onnx.ml.LinearClassifier<{attributes}>(x)", "y, z")
+    x = {"x": np.float32([[np.inf, 0, 0, 0], [-np.inf, 1, 2, 3], [np.nan, 0, 0, 0]])}
+    assert_same(run_prepared(load(model, tmp_path, strict=True), x), run(model, x))
+
+
 def test_labels_and_maps_come_as_objects(tmp_path):
     model = classical(
         f"""s = ai.onnx.ml.Scaler<offset = [1.0], scale = [3.0]>(x)

@@ -68,7 +68,10 @@ def linear_classifier(node: Node) -> Rewritten:
     ):
         raise Refusal(UNUSUAL)
     scores = _linear(node, len(labels))
-    label = node.builder.constant(labels, np.int64).take(0, scores.op("ArgMax", axis=1, keepdims=0))
+    # As in ONNX Runtime, a NaN never beats an earlier class.
+    is_first = node.builder.constant(np.arange(len(labels)) == 0, np.bool_)
+    ranked = scores.where(scores.op("IsNaN").op("Not").op("Or", is_first), -np.inf)
+    label = node.builder.constant(labels, np.int64).take(0, ranked.op("ArgMax", axis=1, keepdims=0))
     if transform == "NONE":
         return [label, scores]
     return [label, scores.op("Softmax", axis=1) if transform == "SOFTMAX" else scores.op("Sigmoid")]
