@@ -122,6 +122,8 @@ def test_an_output_that_nothing_wrote_is_never_right_by_chance(tmp_path):
         " p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c)  y = ArgMax<axis = 1>(p) }",
         "(float[4,8] x) => (float[4,8] y) { s = Sigmoid(x)"
         " y = LayerNormalization<epsilon = 1e-12>(s, scale) }",
+        "(float[1,2,4,6,3] x) => (int64[1,2,2,4,3] y)"
+        " { p, y = MaxPool<kernel_shape = [2, 3, 1], strides = [2, 1, 1]>(x) }",
         "(float[16] x) => (uint8[16] y) { t = Tan(x)  y = Cast<to = 2>(t) }",
     ],
 )

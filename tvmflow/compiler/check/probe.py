@@ -179,6 +179,8 @@ class _Prober:
                     )
                     value = self._shaken(self._flushed(value, operator, first, kind), kind, by)
                 self._nodes.append(helper.make_node("Identity", [self._narrow(value, kind)], [name]))
+        if operator == "MaxPool" and any(node.output[1:]) and self._types.get(first) in FLOATS:
+            self._settle_places(node, self._wide(first, self._types[first]))
 
     def _spoiled(self, node: onnx.NodeProto) -> str | None:
         """Whether this run replaces an attention's result, because an operand isn't finite."""
@@ -207,8 +209,7 @@ class _Prober:
             low, high = (self._number(limit, kind) for limit in limits)
             inside = self._op("And", self._op("Greater", x, low), self._op("Less", x, high))
             doubts.append(self._op("And", self._op("Not", inside), "#if_undefined"))
-        has_places = operator == "MaxPool" and len(node.output) > 1
-        if index >= NO_NAN.get(operator, len(node.input)) or has_places or is_sloppy:
+        if index >= NO_NAN.get(operator, len(node.input)) or is_sloppy:
             doubts.append(self._op("And", self._op("IsNaN", x), "#if_undefined"))
         if sums := is_sloppy or (operator not in EXACT and operator not in UNSUMMED):
             is_huge = self._op("Greater", self._op("Abs", x), self._number(FLOATS[kind].huge, kind))
@@ -238,6 +239,14 @@ class _Prober:
             bottom = self._number(-np.inf, kind)
             result = self._op("Where", anywhere(self._op("Greater", x, bottom)), result, bottom)
         return self._op("Where", anywhere(self._op("IsNaN", x)), self._number(np.nan, kind), result)
+
+    def _settle_places(self, node: onnx.NodeProto, x: str) -> None:
+        """A window with a NaN gives the place of its first."""
+        result, node.output[1], places = node.output[1], f"#{next(self._numbers)}", f"#{next(self._numbers)}"
+        marks = self._again(node, self._op("Cast", self._op("IsNaN", x), to=TensorProto.FLOAT))
+        self._nodes[-1].output.append(places)
+        has_nan = self._op("Cast", marks, to=TensorProto.BOOL)
+        self._nodes.append(helper.make_node("Where", [has_nan, places, node.output[1]], [result]))
 
     def _settled_deviation(self, node: onnx.NodeProto, x: str, result: str, kind: int) -> str:
         """ONNX Runtime divides 0 by 0 for equal values. So a NaN stands only if unequal ones give it too."""
