@@ -150,19 +150,20 @@ def test_bfloat16_rounds_to_nearest(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("asked", "tasks_gain", "ratio", "is_dropped"),
+    ("asked", "tasks_gain", "ratio", "seconds", "is_dropped"),
     [
-        ("auto", True, 1.0, True),
-        ("auto", True, 1.3, False),
-        ("bfloat16", True, 0.75, True),
-        ("bfloat16", True, 0.98, False),
-        ("int8", False, 0.75, False),
+        ("auto", True, 1.0, 1e-4, True),
+        ("auto", True, 1.3, 1e-4, False),
+        ("bfloat16", True, 0.75, 1e-4, True),
+        ("bfloat16", True, 0.98, 0.08, False),
+        ("int8", False, 0.75, 1e-4, False),
+        ("bfloat16", False, 0.54, 0.08, True),
+        ("bfloat16", False, 0.98, 0.08, False),
     ],
 )
-def test_a_mix_that_was_chosen_for_speed_is_dropped_if_it_has_none(asked, tasks_gain, ratio, is_dropped):
-    assert (
-        is_futile(asked, tasks_gain, Speedup(ratio=ratio, low=ratio - 0.01, high=ratio + 0.01)) == is_dropped
-    )
+def test_a_mix_that_is_no_gain_is_dropped(asked, tasks_gain, ratio, seconds, is_dropped):
+    speedup = Speedup(ratio=ratio, low=ratio - 0.01, high=ratio + 0.01)
+    assert is_futile(asked, tasks_gain, speedup, seconds) == is_dropped
 
 
 def test_two_mixes_are_two_models():

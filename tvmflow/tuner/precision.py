@@ -170,7 +170,7 @@ class PrecisionChoice:
         elif candidates and not fastest and asked == "auto":
             context.notice("No task is faster in lower precision, so the model keeps its own.")
         elif candidates and not fastest:
-            context.notice(f"No task is faster in {asked}. All are converted, as asked.")
+            context.notice(f"No task is faster in {asked}. All are converted, unless that is much slower.")
             return dict.fromkeys(precision.gains[candidates[0]], candidates[0])
         return fastest
 
@@ -237,7 +237,7 @@ class PrecisionChoice:
         )
         speedup = timing.paired if timing else None
         asked, tasks_gain = state.build_plan.precision, bool(state.precision.options)
-        if speedup and precision_gains.is_futile(asked, tasks_gain, speedup):
+        if timing and speedup and precision_gains.is_futile(asked, tasks_gain, speedup, timing.seconds):
             context.notice(
                 f"With its chosen tasks in lower precision, the model ran at {speedup.ratio:.2f} times its "
                 "exact speed. That is no win, so it keeps its own precision."

@@ -8,6 +8,8 @@ from tvmflow.domain.speedup import SMALLEST_WIN, Speedup
 from tvmflow.domain.task import Task
 
 CLEAR_LOSS = 0.9
+FELT_SECONDS = 1e-3
+"""A small model that gains nowhere is still converted, since its user wants to see the error."""
 
 
 def products_by_task(tasks: Iterable[Task], products: Collection[str]) -> dict[str, tuple[str, ...]]:
@@ -58,6 +60,8 @@ def timed(
     }
 
 
-def is_futile(asked: Precision, tasks_gain: bool, speedup: Speedup) -> bool:
+def is_futile(asked: Precision, tasks_gain: bool, speedup: Speedup, seconds: float) -> bool:
     """A task that gains among lowered neighbours can cost exact ones more, by turning their layout."""
-    return not speedup.wins if asked == "auto" else tasks_gain and speedup.high < CLEAR_LOSS
+    if asked == "auto":
+        return not speedup.wins
+    return speedup.high < CLEAR_LOSS and (tasks_gain or seconds * (1 - speedup.ratio) > FELT_SECONDS)
