@@ -1,5 +1,6 @@
 """Writes one kernel: stages whose formulas read the graph's tensors, however those are stored."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from tvm import te, tirx
 
 from tvmflow.compiler.expressions import Index, analyzer_over, index
 from tvmflow.compiler.lowering.constants import Array
-from tvmflow.compiler.lowering.legalise.scalars import with_min_and_max
+from tvmflow.compiler.lowering.legalise.scalars import greater_of, with_min_and_max
 from tvmflow.compiler.lowering.tiled.bounds import in_bounds, with_clamped_tail
 from tvmflow.compiler.lowering.tiled.fast_math import vectorisable
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Map, Node
@@ -30,6 +31,11 @@ def reducer(combine: Callable[[tirx.Expr, tirx.Expr], tirx.Expr], start: float) 
         lambda total, value: with_min_and_max(combine(value, total)), lambda dtype: tirx.const(start, dtype)
     )
     return made
+
+
+GREATEST = reducer(greater_of, -math.inf)
+GREATEST_NUMBER = reducer(tirx.Max, -math.inf)
+"""It is quicker, but may lose a NaN."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from tvm import te, tirx
 
-from tvmflow.compiler.lowering.legalise.scalars import greater_of, lesser_of, log_of_one_plus
+from tvmflow.compiler.lowering.legalise.scalars import lesser_of, log_of_one_plus
 from tvmflow.compiler.lowering.tiled.contiguity import contiguous_axis
 from tvmflow.compiler.lowering.tiled.fast_math import exp_of_negative
-from tvmflow.compiler.lowering.tiled.kernel import Core, Formula, Kernel, reducer
+from tvmflow.compiler.lowering.tiled.kernel import GREATEST, GREATEST_NUMBER, Core, Formula, Kernel, reducer
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Node
 from tvmflow.compiler.lowering.tiled.storage import Storage
 from tvmflow.compiler.schedules.stages import SUMS_AT_ONCE, largest_divisor
@@ -27,9 +27,9 @@ class _Fold:
 
 
 _SUM = _Fold(te.sum, 0.0)
-_MAX = _Fold(reducer(greater_of, -math.inf), -math.inf)
+_MAX = _Fold(GREATEST, -math.inf)
 _MIN = _Fold(reducer(lesser_of, math.inf), math.inf)
-_PEAK = _Fold(reducer(tirx.Max, -math.inf), -math.inf)
+_PEAK = _Fold(GREATEST_NUMBER, -math.inf)
 """It may lose a NaN, which softmax finds again in its sum."""
 
 

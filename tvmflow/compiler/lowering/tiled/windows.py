@@ -8,17 +8,13 @@ import numpy as np
 from tvm import te, tirx
 
 from tvmflow.compiler.expressions import Index
-from tvmflow.compiler.lowering.legalise.scalars import greater_of
 from tvmflow.compiler.lowering.tiled.contiguity import contiguous_axis
 from tvmflow.compiler.lowering.tiled.groups import Grouping
-from tvmflow.compiler.lowering.tiled.kernel import Core, Formula, Kernel, reducer
+from tvmflow.compiler.lowering.tiled.kernel import GREATEST, GREATEST_NUMBER, Core, Formula, Kernel
 from tvmflow.compiler.lowering.tiled.layouts import CHANNEL, storage_of
 from tvmflow.compiler.lowering.tiled.nodes import Anchor, Constant, Node
 from tvmflow.compiler.lowering.tiled.requantised import has_no_nan
 from tvmflow.compiler.lowering.tiled.storage import Storage, View, with_spare_rows
-
-_GREATEST_NUMBER = reducer(tirx.Max, -math.inf)
-_GREATEST = reducer(greater_of, -math.inf)
 
 
 @dataclass(frozen=True)
@@ -131,7 +127,7 @@ def pool(kernel: Kernel, anchor: Anchor) -> Core:
     staged = Storage(storage.order, tuple(storage.arrange([batch, channels, *window.extents(spatial)])))
     source = padded_input(kernel, data, window, staged, -math.inf if is_max else 0.0)
     taps = [kernel.reduce_axis(extent, "tap") for extent in window.size]
-    greatest = _GREATEST_NUMBER if has_no_nan(data) else _GREATEST
+    greatest = GREATEST_NUMBER if has_no_nan(data) else GREATEST
 
     def element(place: Sequence[tirx.Expr]) -> tirx.Expr:
         image, channel, *pixel = storage.logical(place)
