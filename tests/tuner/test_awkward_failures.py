@@ -19,7 +19,7 @@ def tune(folder, graph):
 
 
 def test_a_slower_right_model_beats_a_fast_wrong_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(windows, "_GREATEST", te.max)
+    monkeypatch.setattr(windows, "GREATEST", te.max)
     state = tune(tmp_path, POOL)
     assert harness.story(state.graph_attempts)[-2:] == ["wrong_result", "use_stock_pipeline"]
     assert state.graph_attempts[0].failure.evidence.inputs == "NaN and infinities"
