@@ -29,21 +29,27 @@ def scale_of(address):
 class Replaying(Executor):
     """Runs jobs in this process, but gives side-by-side timings a chosen result."""
 
-    def __init__(self, speedup=1.0, spread=0.005):
-        self.timing = Timing(
+    def __init__(self, speedup=1.0, spread=0.005, first_gains=1.0):
+        self.speedup, self.spread, self.first_gains = speedup, spread, first_gains
+        self.paired_timings = 0
+
+    def timing(self, job):
+        """Each process is sure of its ratio, but pairs of processes differ by the spread."""
+        ratio = self.speedup + self.spread * (0, 1, -1)[self.paired_timings // 2 % 3]
+        ratio *= 1 / self.first_gains if job.rival_first else self.first_gains
+        self.paired_timings += job.rival is not None
+        return Timing(
             seconds=1e-3,
-            reference_seconds=speedup * 1e-3,
-            speedup=speedup,
-            speedup_interval=(speedup - spread, speedup + spread),
+            reference_seconds=ratio * 1e-3,
+            speedup=ratio,
+            speedup_interval=(ratio, ratio),
             rounds=9,
         )
-        self.paired_timings = 0
 
     def submit(self, job):
         future = Future()
-        self.paired_timings += isinstance(job, TimeModel) and job.rival is not None
         try:
-            future.set_result(self.timing if isinstance(job, TimeModel) else handle(job))
+            future.set_result(self.timing(job) if isinstance(job, TimeModel) else handle(job))
         except Exception as error:
             future.set_result(fault_of(error))
         return future

@@ -108,6 +108,15 @@ def test_the_same_model_takes_the_alias_only_by_a_clear_win(client, two, name, s
     assert tvmflow.load_model(name).address == f"models:/{name}/{current}"
 
 
+@pytest.mark.parametrize("first_gains", [0.9, 1.1])
+def test_being_loaded_first_neither_takes_an_alias_nor_fails_the_gate(client, two, name, first_gains):
+    FinishedRun(client, two).release(name=name)
+    give_other_kernels(client, name)
+    equal = Replaying(first_gains=first_gains)
+    assert not FinishedRun(client, two).release(equal, name=name, fail_if_slower=0.03).gate_failed
+    assert champion(client, name) == 1
+
+
 def test_no_timing_lets_the_same_library_take_the_alias(client, two, name):
     FinishedRun(client, two).release(name=name)
     assert (

@@ -1,4 +1,4 @@
-"""`compare --measure`, on made-up timings."""
+"""Timing in many processes, on made-up timings."""
 
 import math
 import random
@@ -8,9 +8,11 @@ import pytest
 
 from tests.support.synthetic_run import SyntheticRun
 from tests.support.tracked import history_of
+from tvmflow.domain.model_jobs import TimeModel
 from tvmflow.domain.outcome import Timing
 from tvmflow.domain.speedup import Speedup
-from tvmflow.registry.side_by_side import Contender, time_side_by_side
+from tvmflow.registry.paired_timing import Contender, time_contenders
+from tvmflow.registry.side_by_side import time_side_by_side
 from tvmflow.report.comparison import compare_runs
 from tvmflow.report.comparison_views import verdicts
 from tvmflow.report.run_digest import RunDigest
@@ -25,19 +27,20 @@ def measured(slowdown, seed):
 
     def run(job):
         own, theirs = ({CHANGED: each, OTHER: 1.0} for each in (job.compiled, job.rival))
-        luck = 1.04 * math.exp(draw.gauss(0, 0.025))
+        luck = (1 / 1.04 if job.rival_first else 1.04) * math.exp(draw.gauss(0, 0.025))
         ratio = luck * sum(theirs.values()) / sum(own.values())
         return Timing(
             seconds=sum(own.values()),
             reference_seconds=sum(theirs.values()),
             speedup=ratio,
+            speedup_interval=(ratio, ratio),
             rounds=5,
             tasks={key: Speedup.of([luck * theirs[key] / own[key]]) for key in own},
             task_seconds=(own, theirs),
         )
 
     baseline, other = (Contender("", seconds, None, None) for seconds in (1.0, 1 + 2 * slowdown))
-    return compare_runs(DIGESTS, [time_side_by_side(SimpleNamespace(run=run), baseline, other)])
+    return compare_runs(DIGESTS, [time_contenders(SimpleNamespace(run=run), baseline, other)])
 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(0, "level"), (0.05, "slower"), (-0.05, "faster")])
@@ -54,3 +57,18 @@ def test_the_gate_and_the_tasks_use_the_new_timing():
     assert (top.task, top.total_ms) == (CHANGED, pytest.approx({"A": 1000, "B": 1200}))
     assert (top.changes["B"].verdict, top.changes["B"].change) == ("slower", pytest.approx(0.2, abs=0.03))
     assert "B is slower than A (side by side" in verdicts(comparison)[0]
+
+
+@pytest.mark.parametrize(("spread", "wins"), [(1.02, True), (1.2, False)])
+def test_when_time_is_short_one_pair_decides_by_its_rounds(spread, wins):
+    orders = []
+
+    def run(job):
+        orders.append(job.rival_first)
+        ratio = 1.21 if job.rival_first else 1.0
+        interval = (ratio / spread, ratio * spread)
+        return Timing(seconds=1, reference_seconds=ratio, speedup=ratio, speedup_interval=interval, rounds=5)
+
+    job = TimeModel(compiled=None, model=None, environment=None)
+    found = time_side_by_side(SimpleNamespace(run=run), job, seconds=0).speedup
+    assert (orders, found.ratio, found.wins) == ([False, True], pytest.approx(1.1), wins)

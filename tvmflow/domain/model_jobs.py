@@ -68,6 +68,8 @@ class TimeModel(Job[Timing]):
     """The reference to alternate with, in place of ONNX Runtime."""
     rival_environment: Environment | None = None
     """Of a rival that is to run on its own number of threads."""
+    rival_first: bool = False
+    """Load the rival first. The order decides where each lies in memory."""
     by_task: bool = False
     """Also compare each task with the rival's, inside the two models."""
     effort: float = 1

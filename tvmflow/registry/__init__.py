@@ -4,7 +4,8 @@ Storing: `release` is a run's last stage. `storable` runs the tests that a store
 writes the model's folder with its `signature`, and `upload` logs and registers it.
 
 Aliases: `promotion` decides which aliases a version takes, while it holds the `alias_lock`. It compares the
-version with the one that an alias names, by their `interface` and by a `paired_timing`.
+version with the one that an alias names, by their `interface` and by a `paired_timing`, which runs
+`side_by_side` in many processes.
 
 Loading: `download` turns an address into files, and `compiled_folder` gives the part that the loader reads.
 `stored_source` and `evidence` let a stored model be checked or built again.

@@ -5,40 +5,39 @@ from typing import NamedTuple
 
 from mlflow import MlflowClient
 
-from tvmflow.domain.outcome import Timing
+from tvmflow.domain.speedup import SideBySide, Speedup
 from tvmflow.errors import TvmflowError, did_you_mean
 from tvmflow.registry import model_versions
 from tvmflow.registry.model_versions import Version
 from tvmflow.runtime.manifest import FAILED
 
-PairedTimer = Callable[[Version], Timing]
+PairedTimer = Callable[[Version], SideBySide]
 """Times the new model against a version. Raises TvmflowError, with the reason, if it can't."""
 
 
 class Timed(NamedTuple):
-    timing: Timing | None
+    speedup: Speedup | None
     outcome: str
     """In words."""
 
     @property
     def wins(self) -> bool:
-        return bool(self.timing and self.timing.paired and self.timing.paired.wins)
+        return bool(self.speedup and self.speedup.wins)
 
     def is_within(self, limit: float) -> bool:
-        return bool(self.timing and self.timing.speedup and 1 / self.timing.speedup - 1 <= limit)
+        return bool(self.speedup and 1 / self.speedup.ratio - 1 <= limit)
 
 
 def side_by_side(timer: PairedTimer, current: Version) -> Timed:
     theirs = f"version {current.number}"
     try:
-        timing = timer(current)
+        speedup = timer(current).speedup
     except TvmflowError as error:
         return Timed(None, f"it couldn't be timed against {theirs} ({str(error).rstrip('.')})")
-    speedup = timing.speedup or 1.0
-    if speedup < 1:
-        return Timed(timing, f"side by side it is {1 / speedup - 1:.1%} slower than {theirs}")
-    noise = "" if Timed(timing, "").wins else ", which is within the noise"
-    return Timed(timing, f"side by side it is {speedup - 1:.1%} faster than {theirs}{noise}")
+    if speedup.ratio < 1:
+        return Timed(speedup, f"side by side it is {1 / speedup.ratio - 1:.1%} slower than {theirs}")
+    noise = "" if speedup.wins else ", which is within the noise"
+    return Timed(speedup, f"side by side it is {speedup.ratio - 1:.1%} faster than {theirs}{noise}")
 
 
 def no_baseline(client: MlflowClient, name: str, alias: str, current: Version | None) -> str | None:

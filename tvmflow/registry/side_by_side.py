@@ -1,112 +1,69 @@
-"""Timing two stored models against each other, closely enough to tell a few percent.
+"""Timing two models against each other, closely enough to tell a few percent.
 
 Where a process happens to place a model's memory can change its speed by as much, for the life of that
 process. So each process gives one ratio, the two models take turns at being loaded first, and the interval
 is that of the processes.
 """
 
+import math
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from tvmflow.domain.environment import Environment
-from tvmflow.domain.model_jobs import Compiled, Given, TimeModel
-from tvmflow.domain.outcome import BUSY_CORES
-from tvmflow.domain.speedup import SMALLEST_WIN, SideBySide, Speedup
-from tvmflow.errors import InputError, MachineError
+from tvmflow.domain.model_jobs import TimeModel
+from tvmflow.domain.outcome import BUSY_CORES, Timing
+from tvmflow.domain.speedup import FEWEST_ROUNDS, SMALLEST_WIN, SideBySide, Speedup
 from tvmflow.execution.executor import Executor
 from tvmflow.execution.faults import result_of
-from tvmflow.registry import flavor, interface
-from tvmflow.registry.download import fetched, locate
-from tvmflow.runtime import IncompatibleModelError, guard
-from tvmflow.runtime.manifest import COMPILED, PROVENANCE_FILE
 
-FEWEST_PROCESSES, MOST_PROCESSES = 10, 40
+MOST_PAIRS = 20
 EFFORT = 0.2
 
 
-@dataclass(frozen=True)
-class Contender:
-    address: str
-    compiled: Compiled
-    environment: Environment
-    samples: Path | None
-
-
-@contextmanager
-def contender(address: str, with_samples: bool) -> Iterator[Contender]:
-    stored = locate(address)
-    with fetched(stored, COMPILED, PROVENANCE_FILE, *[flavor.SOURCE] * with_samples) as folder:
-        provenance, samples = flavor.read_provenance(folder), folder / flavor.SAMPLES_FILE
-        try:
-            guard.check(flavor.manifest_of(provenance), folder / COMPILED, stored.uri)
-        except IncompatibleModelError as error:
-            raise MachineError(str(error)) from None
-        compiled = Compiled(folder / COMPILED, provenance.library)
-        yield Contender(stored.uri, compiled, provenance.environment, samples if samples.exists() else None)
-
-
-def require_comparable(baseline: Contender, other: Contender) -> None:
-    ours, theirs = (each.compiled.library.with_first_entry(batched=()) for each in (other, baseline))
-    if problem := interface.refused_by(ours, theirs, baseline.address) or interface.refused_by(
-        theirs, ours, other.address
-    ):
-        raise InputError(
-            f"{other.address} can't be timed against {baseline.address}, since they take other inputs: "
-            f"{problem}. Without --measure, the runs' own timings are compared."
-        )
-
-
-def time_side_by_side(executor: Executor, baseline: Contender, other: Contender) -> SideBySide:
-    sides, loads = (baseline, other), []
-    ratios: list[float] = []
-    seconds: tuple[list[float], ...] = ([], [])
-    task_ratios: dict[str, list[float]] = defaultdict(list)
-    task_seconds: tuple[dict[str, list[float]], ...] = (defaultdict(list), defaultdict(list))
-    while len(ratios) < MOST_PROCESSES and not _is_settled(ratios):
-        for first, second in ((1, 0), (0, 1)):
-            job = TimeModel(
-                compiled=sides[first].compiled,
-                environment=sides[first].environment,
-                rival=sides[second].compiled,
-                rival_environment=sides[second].environment,
-                model=Given(baseline.samples, None),
-                by_task=True,
-                effort=EFFORT,
-            )
-            timing, sign = result_of(executor.run(job), "The timing"), first - second
-            assert timing.speedup and timing.reference_seconds and timing.task_seconds
-            ratios.append(timing.speedup**sign)
-            loads.append(timing.busy_cores or 0)
-            for key, speedup in timing.tasks.items():
-                task_ratios[key].append(speedup.ratio**sign)
-            wholes = (timing.seconds, timing.reference_seconds)
-            for side, whole, tasks in zip((first, second), wholes, timing.task_seconds, strict=True):
-                seconds[side].append(whole)
-                for key, taken in tasks.items():
-                    task_seconds[side][key].append(taken)
-    before, after = ({key: statistics.median(times) for key, times in side.items()} for side in task_seconds)
+def time_side_by_side(executor: Executor, job: TimeModel, seconds: float = math.inf) -> SideBySide:
+    """The job's rival is the baseline. After so many seconds, no further pair of processes starts."""
+    timings: list[Timing] = []
+    deadline = time.monotonic() + seconds
+    while True:
+        for rival_first in (False, True):
+            one = replace(job, rival_first=rival_first, effort=EFFORT)
+            timings.append(result_of(executor.run(one), "The timing"))
+        speedup, pairs = _of_pairs([each.paired for each in timings if each.paired]), len(timings) // 2
+        if (pairs >= FEWEST_ROUNDS and _is_clear(speedup)) or pairs == MOST_PAIRS:
+            break
+        if time.monotonic() >= deadline:
+            break
+    by_task = [each.task_seconds for each in timings if each.task_seconds]
     return SideBySide(
-        speedup=_of_pairs(ratios),
-        seconds=(statistics.median(seconds[0]), statistics.median(seconds[1])),
-        tasks={key: _of_pairs(each) for key, each in task_ratios.items()},
-        task_seconds=(before, after),
-        was_busy=statistics.median(loads) >= BUSY_CORES,
+        speedup=speedup,
+        seconds=(
+            statistics.median(each.reference_seconds for each in timings if each.reference_seconds),
+            statistics.median(each.seconds for each in timings),
+        ),
+        tasks={key: _of_pairs([each.tasks[key] for each in timings]) for key in timings[0].tasks},
+        task_seconds=(_medians([theirs for _, theirs in by_task]), _medians([own for own, _ in by_task])),
+        was_busy=statistics.median(each.busy_cores or 0 for each in timings) >= BUSY_CORES,
     )
 
 
-def _of_pairs(ratios: Iterable[float]) -> Speedup:
+def _of_pairs(speedups: Sequence[Speedup]) -> Speedup:
     """Whatever being loaded first is worth, it cancels between one process and the next."""
-    each = iter(ratios)
-    return Speedup.of((one * other) ** 0.5 for one, other in zip(each, each, strict=True))
+    squares = [one.then(other) for one, other in zip(speedups[::2], speedups[1::2], strict=True)]
+    found = Speedup.of(each.ratio**0.5 for each in squares)
+    if len(squares) >= FEWEST_ROUNDS:
+        return found
+    # Too few for an interval of their own, so it spans those of their rounds.
+    return found.changed(
+        low=min(each.low for each in squares) ** 0.5, high=max(each.high for each in squares) ** 0.5
+    )
 
 
-def _is_settled(ratios: list[float]) -> bool:
+def _is_clear(found: Speedup) -> bool:
     """Whether the interval lies on one side of each threshold of a win."""
-    if len(ratios) < FEWEST_PROCESSES:
-        return False
-    found = _of_pairs(ratios)
     return not any(found.low < threshold < found.high for threshold in (1 / SMALLEST_WIN, SMALLEST_WIN))
+
+
+def _medians(processes: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    keys = dict.fromkeys(key for each in processes for key in each)
+    return {key: statistics.median(each[key] for each in processes) for key in keys}

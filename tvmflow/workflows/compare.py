@@ -64,20 +64,20 @@ def digest_of(run_id: str) -> RunDigest:
 
 
 def _time_again(runs: Sequence[RunDigest], observer: Observer) -> list[SideBySide]:
-    from tvmflow.registry import side_by_side
+    from tvmflow.registry import paired_timing
 
     with ExitStack() as stack:
         baseline, *others = (
-            stack.enter_context(side_by_side.contender(_model_of(run), with_samples=run is runs[0]))
+            stack.enter_context(paired_timing.contender(_model_of(run), with_samples=run is runs[0]))
             for run in runs
         )
         for other in others:
-            side_by_side.require_comparable(baseline, other)
+            paired_timing.require_comparable(baseline, other)
         threads = max(each.environment.threads for each in (baseline, *others))
         executor, timings = stack.enter_context(LocalExecutor(threads=threads)), []
         for other in others:
             observer.preparing(f"Timing {other.address} against {baseline.address}")
-            timings.append(side_by_side.time_side_by_side(executor, baseline, other))
+            timings.append(paired_timing.time_contenders(executor, baseline, other))
     return timings
 
 

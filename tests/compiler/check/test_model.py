@@ -98,6 +98,14 @@ def test_timing_reports_the_rivals_time_over_the_models(built, monkeypatch):
     assert (timing.seconds, timing.reference_seconds, timing.speedup, timing.rounds) == (2, 4, 2, 3)
 
 
+@pytest.mark.parametrize("rival_first", [False, True])
+def test_either_side_can_be_loaded_first(built, monkeypatch, rival_first):
+    rival, opened, open_model = dataclasses.replace(built.compiled), [], model_timing.open_model
+    monkeypatch.setattr(model_timing, "open_model", lambda *side: opened.append(side[0]) or open_model(*side))
+    time_model(job(TimeModel, built, rival=rival, rival_first=rival_first, effort=0))
+    assert [each is rival for each in opened] == [rival_first, not rival_first]
+
+
 def test_timing_against_onnx_runtime(built):
     timing = time_model(job(TimeModel, built))
     assert timing.rounds >= 5

@@ -13,7 +13,7 @@ from tvmflow.compiler.measure.profile import Watched, task_burst, watched
 from tvmflow.compiler.measure.rounds import Rounds, alternate, clocked, seconds_for, settle
 from tvmflow.compiler.measure.samples import Arrays, samples_by_entry, sizes_of
 from tvmflow.domain.model import ModelFiles
-from tvmflow.domain.model_jobs import TimeModel
+from tvmflow.domain.model_jobs import Compiled, TimeModel
 from tvmflow.domain.outcome import EntryTiming, Timing
 
 MODEL, REFERENCE = "model", "reference"
@@ -38,15 +38,21 @@ class EachEntry:
         return [statistics.median(times) for times in zip(*self._times, strict=True)]
 
 
+def sides_of(job: TimeModel) -> dict[str, Compiled]:
+    """Return the models in the order of their loading."""
+    if job.rival is None:
+        return {MODEL: job.compiled}
+    sides = {MODEL: job.compiled, REFERENCE: job.rival}
+    return dict(reversed(sides.items())) if job.rival_first else sides
+
+
 def time_model(job: TimeModel) -> Timing:
-    model = open_model(job.compiled, job.environment)
+    environments = {MODEL: job.environment, REFERENCE: job.rival_environment or job.environment}
+    models = {name: open_model(compiled, environments[name]) for name, compiled in sides_of(job).items()}
     inputs = samples_by_entry(job.compiled.library, job.model.samples)
-    timers = {MODEL: EachEntry.calling(model, inputs)}
-    rival = open_model(job.rival, job.rival_environment or job.environment) if job.rival else None
-    provider = None
-    if rival:
-        timers[REFERENCE] = EachEntry.calling(rival, inputs)
-    elif isinstance(job.model, ModelFiles) and (session := _peer(job, job.model, model.threads, inputs[0])):
+    timers = {name: EachEntry.calling(each, inputs) for name, each in models.items()}
+    model, rival, provider = models[MODEL], models.get(REFERENCE), None
+    if not rival and (session := _peer(job, model.threads, inputs[0])):
         # Both take the host's arrays and return them, so both times include the copies to and from a GPU.
         peer = references.calling(session)
         timers[REFERENCE] = EachEntry.calling(lambda each: peer(each.values()), inputs)
@@ -68,9 +74,11 @@ def _share_threads(job: TimeModel) -> bool:
     )
 
 
-def _peer(job: TimeModel, model: ModelFiles, threads: int, inputs: Arrays) -> Any:
+def _peer(job: TimeModel, threads: int, inputs: Arrays) -> Any:
     """A user whose model breaks ONNX Runtime's optimiser turns that off. If that fails too, ours is alone."""
-    for optimise in () if model.function else (True, False):
+    if not isinstance(model := job.model, ModelFiles) or model.function:
+        return None
+    for optimise in (True, False):
         with suppress(Exception):
             on_cuda = job.environment.kind == "cuda"
             session = references.plain_session(model.original, threads, optimise, on_cuda)

@@ -9,7 +9,7 @@ from tvmflow.compiler.accuracy.error import Scorer
 from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.compiler.check.references import Outputs
 from tvmflow.compiler.check.repeatable import repeatable
-from tvmflow.compiler.measure.model_timing import MODEL, REFERENCE, EachEntry, timing_of, with_tasks
+from tvmflow.compiler.measure.model_timing import MODEL, REFERENCE, EachEntry, sides_of, timing_of, with_tasks
 from tvmflow.compiler.measure.profile import Watched, by_task
 from tvmflow.compiler.measure.rounds import LEAST_SECONDS
 from tvmflow.compiler.measure.samples import Arrays, samples_by_entry
@@ -111,8 +111,7 @@ def measure_error(job: MeasureError, device: Device) -> float:
 def time_model(job: TimeModel, device: Device) -> Timing:
     """ONNX Runtime isn't on the device, so only a rival gives a reference time."""
     inputs = samples_by_entry(job.compiled.library, job.model.samples)
-    sides = ((MODEL, job.compiled), (REFERENCE, job.rival))
-    models = {name: _Model(compiled, device) for name, compiled in sides if compiled}
+    models = {name: _Model(compiled, device) for name, compiled in sides_of(job).items()}
     timers = {name: EachEntry(map(model.timer, inputs)) for name, model in models.items()}
     timing = timing_of(job, timers, inputs, share_threads=True)
     if job.rival and job.by_task and not job.environment.on_gpu:
