@@ -539,7 +539,8 @@ def quantised_weights(g, operator):
     depth, blocks = x.shape[-1], -(-x.shape[-1] // 16)
     if operator.endswith("Bits"):
         weights, scales = g.draw((outputs, blocks, 8), "uint8"), pair(g, "uint8", (outputs * blocks,))[0]
-        g.add(operator, x, weights, scales, K=depth, N=outputs, bits=4, block_size=16)
+        sizes = {"K": depth, "N": outputs, "bits": 4, "block_size": 16}
+        g.add(operator, x, weights, scales, **sizes, accuracy_level=g.pick([0, 4]))
     else:
         g.add(operator, x, g.draw((depth, outputs), "uint8"), *pair(g, "uint8", g.pick([(), (outputs,)])))
 

@@ -5,11 +5,14 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from tests.models.graphs import load, operators, parse
+from tests.models.graphs import assert_repaired, load, operators, parse
 from tests.support import workers
 from tests.support.first_build import first_compiled, this_machine
 from tvmflow.compiler.check.exact import exact_evaluator
+from tvmflow.compiler.check.expected import expected_outputs
 from tvmflow.compiler.check.model_check import check_model
+from tvmflow.compiler.measure.libraries import open_model
+from tvmflow.compiler.measure.samples import samples_for
 from tvmflow.domain.model_jobs import CheckModel
 from tvmflow.domain.plan import GraphPlan
 
@@ -148,10 +151,75 @@ def test_weights_of_a_few_bits_stay_small(bits, rows, depth, zeros, level, tmp_p
     sizes = f"K = {depth}, N = {columns}, bits = {bits}, block_size = 32, accuracy_level = {level}"
     graph = f"(float[1,{rows},{depth}] a) => (y) {{ y = {OWN}MatMulNBits<{sizes}>(a, {', '.join(weights)}) }}"
     _, compiled = assert_verified(parse(graph, **weights), tmp_path)
-    assert (
-        sum((compiled.folder / name).stat().st_size for name in compiled.library.files)
-        < 10**5 + depth * columns
-    )
+    assert size_of(compiled) < 10**5 + depth * columns
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_dequantised_weights_of_4_bits_keep_their_values_in_any_shape(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    depth, columns, block = (int(random.choice(sizes)) for sizes in ([1, 15, 33, 64], [1, 2, 17], [16, 32]))
+    kind, lowest = [(onnx.TensorProto.INT4, -8), (onnx.TensorProto.UINT4, 0)][seed % 2]
+    axis, blocks = [
+        ("", ()),
+        ("<axis = 0>", (depth,)),
+        (f"<axis = 0, block_size = {block}>", (-(-depth // block), columns)),
+        (f"<axis = 1, block_size = {block}>", (depth, -(-columns // block))),
+    ][seed // 3]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
+    w, n = (random.integers(lowest, lowest + 16, shape).astype(dtype) for shape in ((depth, columns), blocks))
+    shape = ["", "3,", "2,3,"][seed % 3] + str(depth)
+    graph = f"(float[{shape}] a) => (y) {{ d = DequantizeLinear{axis}(w, f, n)  y = MatMul(a, d) }}"
+    assert_repaired(parse(graph, 21, w=w, n=n, f=random.uniform(-1, 1, blocks).astype("float32")), tmp_path)
+
+
+def size_of(compiled):
+    return sum((compiled.folder / name).stat().st_size for name in compiled.library.files)
+
+
+def test_the_reference_rounds_inputs_only_where_the_version_does(tmp_path):
+    """The second product's order of groups has no kernel, so that one is a part."""
+    weights = {"w": some("uint8", 64, 2, 16), "f": real(128), "g": np.arange(64, dtype="int32") // 32}
+    product = f"{OWN}MatMulNBits<K = 64, N = 64, bits = 4, block_size = 32, accuracy_level = 4>"
+    graph = f'(float[3,64] a) => (y, z) {{ y = {product}(a, w, f)  z = {product}(a, w, f, "", g) }}'
+    files = load(parse(graph, **weights), tmp_path).save(tmp_path / "model")
+
+    def levels(path):
+        nodes = onnx.load(path).graph.node
+        return [[each.i for each in node.attribute if each.name == "accuracy_level"] for node in nodes]
+
+    assert (levels(files.original), levels(files.source)) == ([[4], [4]], [[], [4]])
+    compiled = first_compiled(files, tmp_path / "compiled")
+    inputs = samples_for(compiled.library.inputs, files.samples)
+    _, expected = expected_outputs(files, compiled.library, this_machine(), inputs)
+    for ours, theirs in zip(open_model(compiled, this_machine())(inputs).values(), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.values, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth", "block", "product", "stays_small"),
+    [
+        ("int4", 200, 32, "MatMul(a, d)", True),
+        *(
+            pytest.param(*case, marks=slow)
+            for case in [
+                ("uint4", 256, 128, "Gemm<transB = 1>(a, d)", True),
+                ("uint4", 301, 0, "Gemm<alpha = 2.0>(a, d)", True),
+                ("int4", 240, 24, "MatMul(a, d)", False),
+            ]
+        ),
+    ],
+)
+def test_dequantised_weights_of_4_bits_stay_small(kind, depth, block, product, stays_small, tmp_path):
+    """Without blocks, each output has one scale."""
+    columns, is_turned, lowest = 1020, "transB" in product, -8 if kind == "int4" else 0
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind.upper()))
+    blocks = (-(-depth // block), columns) if block else (columns,)
+    w, n = (RANDOM.integers(lowest, lowest + 16, shape).astype(dtype) for shape in ((depth, columns), blocks))
+    weights = {name: x.T if is_turned else x for name, x in {"w": w, "f": real(*blocks), "n": n}.items()}
+    axis = f"axis = {int(is_turned)}, block_size = {block}" if block else "axis = 1"
+    graph = f"(float[3,{depth}] a) => (y) {{ d = DequantizeLinear<{axis}>(w, f, n)  y = {product} }}"
+    _, compiled = assert_verified(parse(graph, 21, **weights), tmp_path)
+    assert (size_of(compiled) < 10**5 + depth * columns) is stays_small
 
 
 NET = """(float[1,6,12,12] x) => (y) {

@@ -89,7 +89,7 @@ class ModelFiles:
     """A checked model on disk, as workers read it."""
 
     source: Path
-    """The user's model as the reference runs it: an ONNX file with pinned noise, or a Python file."""
+    """The user's model as the reference runs it: an ONNX file with pinned noise and precision, or Python."""
     prepared: Path
     """What TVM imports: the source after repairs, or the file of what a Python function returned."""
     samples: Path | None = None
@@ -108,6 +108,8 @@ class ModelFiles:
     """What TVM imports for each entry after the first."""
     random_source: Path | None = None
     """The source as it is, if it draws random numbers."""
+    rounding_source: Path | None = None
+    """The source as it is, if it allows ONNX Runtime to round what tvmflow doesn't."""
     arguments: str = "{}"
     """Of `--arg`, as JSON."""
     own_reference: str | None = None
@@ -117,7 +119,7 @@ class ModelFiles:
 
     @property
     def original(self) -> Path:
-        return self.random_source or self.source
+        return self.random_source or self.rounding_source or self.source
 
     @property
     def is_lowered(self) -> bool:

@@ -17,6 +17,7 @@ from tvmflow.errors import InputError, MachineError
 from tvmflow.models.arrays import Arrays, write_arrays
 from tvmflow.models.entries import WEIGHTS_FILE, OtherEntries
 from tvmflow.models.onnx_file import write_onnx
+from tvmflow.models.unrounded import unrounded
 
 FORMAT_VERSION = 2
 """In version 1 the prepared model checks no index, and nothing says whose the samples are."""
@@ -91,9 +92,14 @@ class OnnxModel(LoadedModel):
         write_onnx(self.source, folder / "source.onnx")
         write_onnx(self.prepared, folder / "prepared.onnx")
         entries: dict[str, Any] = {"source": "source.onnx", "prepared": "prepared.onnx"}
+        if (reference := unrounded(self.source, self.prepared)) is not None:
+            entries["rounding_source"] = entries["source"]
         if pinning.draws(self.source):
-            entries |= {"random_source": entries["source"], "source": "pinned.onnx"}
-            write_onnx(pinning.pinned(self.source), folder / entries["source"])
+            entries["random_source"] = entries["source"]
+            reference = pinning.pinned(reference or self.source)
+        if reference is not None:
+            entries["source"] = "pinned.onnx"
+            write_onnx(reference, folder / entries["source"])
         for number, graph in enumerate(self.others.graphs, start=1):
             entries.setdefault("other_entries", []).append(name := f"entry{number}.onnx")
             (folder / name).write_bytes(graph)
@@ -152,6 +158,7 @@ def saved_files(folder: Path, whole: bool = True) -> ModelFiles:
             sample_set=tuple(folder / name for name in manifest.get("sample_set", ())),
             other_entries=tuple(folder / name for name in manifest.get("other_entries", ())),
             random_source=folder / manifest["random_source"] if "random_source" in manifest else None,
+            rounding_source=folder / manifest["rounding_source"] if "rounding_source" in manifest else None,
             arguments=json.dumps(manifest.get("arguments", {})),
             own_reference=manifest.get("reference"),
             by_pytorch=folder / manifest["by_pytorch"] if "by_pytorch" in manifest else None,

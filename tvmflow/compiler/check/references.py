@@ -141,10 +141,8 @@ def borrowed(model: Any, domain: str, operator_name: str) -> Any:
         given = {names[at]: x.astype(np.float32) if x.dtype == np.float64 else x for at, x in placed.items()}
         kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
         inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
-        # That attribute only allows ONNX Runtime to round the inputs.
-        kept = [each for each in node.attribute if each.name != "accuracy_level"]
         node = onnx.NodeProto(
-            op_type=node.op_type, domain=domain, input=names, output=node.output, attribute=kept
+            op_type=node.op_type, domain=domain, input=names, output=node.output, attribute=node.attribute
         )
         graph = helper.make_graph(
             [node], "node", inputs, [onnx.ValueInfoProto(name=y) for y in node.output if y]

@@ -20,6 +20,7 @@ from tvmflow.models.repair.rules import (  # noqa: F401  Importing them fills th
     sampling,
     sequences,
     signal,
+    small_weights,
 )
 from tvmflow.models.repair.rules.registry import EXPAND, OPTIONAL_RESULTS, RULES
 

@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from tvmflow.models.repair.node import Inferred, Node
+from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.contrib import UNUSUAL, plus
 from tvmflow.models.repair.rules.contrib_attention import attended
 from tvmflow.models.repair.rules.integer_products import along, scaled
@@ -119,33 +117,3 @@ def embed_layer_norm(node: Node) -> Rewritten:
     )
     operands = (node.x, node.optional(1), *tables, node.optional(7))
     return node.builder.apply_all(_OWN + "EmbedLayerNormalization", 2, *operands, **node.attributes)
-
-
-@rule(_OWN + "MatMulNBits", note="Kept the weights of {nodes} as small as they are. Their sums are float32.")
-def product_of_small_weights(node: Node) -> Rewritten:
-    if node["_result"]:
-        return None
-    x, (depth, columns, block), bits = (
-        node.x,
-        (node[key] for key in ("K", "N", "block_size")),
-        node.get("bits", 4),
-    )
-    if node.optional(4) or bits not in (2, 4, 8):
-        raise Refusal(UNUSUAL)
-    weights, scales, zeros = node.constant(1), node.constant(2), node.optional(3)
-    blocks = -(-depth // block)
-    if (x.shape[-1], scales.size, 8 * weights.size) != (
-        depth,
-        columns * blocks,
-        columns * blocks * block * bits,
-    ):
-        raise Refusal("has weights that don't fit its sizes. Check the input shapes, or quantise it again.")
-    if zeros is not None and node.constant(3).dtype != np.uint8:
-        zeros = zeros.cast(np.float32)
-    rows = x.cast(np.float32).reshape(*x.shape[:-1] or (1,), depth)
-    result = Inferred((*rows.shape[:-1], columns), rows.dtype)
-    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
-    product = rows.op(
-        node.operator, node.tensor(1), scales.astype(np.float32), zeros, **sizes, _result=result
-    )
-    return plus(product.reshape(*x.shape[:-1], columns).cast(x.dtype), node.optional(5))

@@ -8,6 +8,7 @@ import numpy as np
 from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.integer_products import product_in_integers
 from tvmflow.models.repair.rules.registry import Rewritten, rule
+from tvmflow.models.repair.rules.small_weights import LOWEST, product_with_dequantised
 from tvmflow.models.repair.tensor import Tensor
 
 Term = tuple[Tensor, str]
@@ -18,13 +19,13 @@ FIRST_SPARE_LETTER = 0x100
 
 @rule("MatMul", note=None)
 def matrix_product(node: Node) -> Rewritten:
-    return product_in_integers(*node.tensors)
+    return product_in_integers(*node.tensors) or product_with_dequantised(*node.tensors)
 
 
 @rule("Gemm")
 def gemm(node: Node) -> Rewritten:
     a, b, bias = node.x, node.tensor(1), node.optional(2)
-    is_quantised = a.quantised and b.quantised
+    is_quantised = b.quantised and (a.quantised or b.quantised.integers.dtype in LOWEST)
     if a.rank == 2 and a.size and b.size and (bias is None or node["beta"]) and not is_quantised:
         return None
     product = (a.transposed if node["transA"] else a) @ (b.transposed if node["transB"] else b)

@@ -7,7 +7,7 @@ from tvmflow.models.repair.node import Node
 from tvmflow.models.repair.rules.registry import Rewritten, rule
 from tvmflow.models.repair.tensor import Quantised, Refusal, Tensor
 
-NOTE = "Rewrote {nodes} so that products with constant weights run in integers, on tensors of bytes."
+NOTE = "Rewrote {nodes}, so that any product of quantised bytes and constant weights runs in integers."
 BYTES = (np.uint8, np.int8)
 FURTHEST_PRODUCT = 6
 GREATEST_FACTOR = 2.0**40
