@@ -35,6 +35,9 @@ MOST_UNROLLED_TAPS = 9
 WIDE_OVERLAP = 8
 DEEP = 1024
 """With so many steps, a panel of weights no longer fits the first cache."""
+PANELS = "panels"
+"""A stage of this name unpacks the weights. Only the panels that are in use are ever stored."""
+UNPACKED_AT_ONCE = 16
 
 
 class Contraction(ScheduleTemplate):
@@ -88,7 +91,8 @@ class Contraction(ScheduleTemplate):
         self.weight_bytes = sum(sizes) - self.streamed_bytes
         feeding = self.stages[: self.stages.index(core)]
         self.inputs = [s for s in feeding if any(strip in variables_in(x.indices) for x in core.loads_of(s))]
-        self.others = [stage for stage in feeding if stage not in self.inputs]
+        self.panels = next((stage for stage in feeding if stage.name == PANELS), None)
+        self.others = [stage for stage in feeding if stage not in (*self.inputs, self.panels)]
 
     def _lanes(self) -> int:
         lanes = math.gcd(self.columns, self.unit.lanes)
@@ -96,7 +100,7 @@ class Contraction(ScheduleTemplate):
 
     def knobs(self) -> Knobs:
         vectors = self.columns // self.lanes
-        by_columns = self._weights_dominate() and vectors >= self.threads
+        by_columns = bool(self.panels or self._weights_dominate()) and vectors >= self.threads
         spare, sharing = self.core.shape[-2] - self.rows, self.threads if by_columns else 1
         unit = replace(self.unit, registers=self.unit.registers - self.instruction.scratch_registers)
         if self.instruction.uses_tiles:
@@ -117,7 +121,7 @@ class Contraction(ScheduleTemplate):
         knobs: Knobs = {
             "tile": tuple(map(str, tiles)),
             "blocks": self._blocks(tiles[0], by_columns),
-            "order": orders if vectors > 1 else orders[:1],
+            "order": ("columns",) if self.panels else orders if vectors > 1 else orders[:1],
             "input": self._input_places(),
             "unroll": self._unrollings(),
         }
@@ -144,7 +148,7 @@ class Contraction(ScheduleTemplate):
         """Return ways to cut the work, as strips x column groups."""
         lines = self.lines(tile)
         ahead = math.prod(self.outer[: self.strip_axis])
-        large = self.weight_bytes > self.unit.cached_bytes
+        large = self.panels or self.weight_bytes > self.unit.cached_bytes
         wanted = max(1.0, self.streamed_bytes / ahead / (8 * STRIP_BYTES if large else STRIP_BYTES))
         if self.core.reduce_shape[0] < self.core.work // self.core.size or not self.shares_loads:
             # Windows overlap, so a thin strip copies most of its input more than once.
@@ -261,8 +265,18 @@ class Contraction(ScheduleTemplate):
         # With a depth, LLVM must see that the sums can stay in registers, and a prefetch would hide that.
         if by_panels and not depth and decisions.get("prefetch"):
             prefetch_weights(schedule, core, column_tile)
+        self._unpack_at(column_tile)
         self._place_inputs(str(decisions["input"]), strip)
         return shared
+
+    def _unpack_at(self, column_tile: LoopRV) -> None:
+        if self.panels is None:
+            return
+        schedule = self.schedule
+        schedule.compute_at(self.panels.handle, column_tile, preserve_unit_loops=True)
+        steps, lanes = schedule.get_loops(self.panels.handle)[-2:]
+        schedule.unroll(schedule.split(steps, [None, UNPACKED_AT_ONCE])[1])
+        schedule.vectorize(lanes)
 
     def follow(self, strip: LoopRV, columns: int) -> Decisions:
         """Cut into tiles an output that is computed for another's `strip`, so many `columns` at a time."""

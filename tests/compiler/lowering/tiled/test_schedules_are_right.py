@@ -3,6 +3,7 @@
 import math
 import random
 
+import numpy as np
 import onnx.parser
 import pytest
 
@@ -48,6 +49,24 @@ def test_pointwise_convolutions_as_matrix_products(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(3, 18))
 def test_grouped_convolutions(seed, tmp_path):
     check(graphs.grouped(seed), seed, tmp_path, graph=GraphPlan())
+
+
+@pytest.mark.parametrize("seed", seeds(2, 12))
+def test_products_with_weights_of_a_few_bits(seed, tmp_path):
+    pick, values = random.Random(seed).choice, np.random.default_rng(seed)
+    rows, depth, columns = pick([1, 2, 5, 8, 13, 70]), pick([5, 48, 100, 1100]), pick([1, 7, 40, 130])
+    bits, block = pick([2, 4, 8]), pick([16, 32, 128])
+    blocks = (columns, -(-depth // block))
+    sizes = f"K = {depth}, N = {columns}, bits = {bits}, block_size = {block}"
+    model = parse(
+        f"""(float[{pick(["", "2,"])}{rows},{depth}] a) => (y) {{ r = Relu(a)
+        p = com.microsoft.MatMulNBits<{sizes}>(r, w, f)
+        y = Add(p, b) }}""",
+        w=values.integers(0, 256, (*blocks, block * bits // 8), "uint8"),
+        f=values.uniform(-1, 1, blocks).astype("float32") / 2**bits / depth**0.5,
+        b=(columns,),
+    )
+    check(load(model, tmp_path).prepared, seed, tmp_path)
 
 
 @pytest.mark.parametrize("seed", seeds(1, 5))

@@ -87,6 +87,8 @@ def algorithms(anchor: Anchor, context: Context) -> dict[str, Algorithm]:
             for each in instructions_for(anchor.precision, context.features, has_small_pairs=is_small)
             if words.suits(each, anchor, context.unit)
         }
+    if anchor.operator == SMALL_WEIGHTS:
+        return small_weights.algorithms(anchor, context.unit.lanes)
     direct = pointwise.pointwise if pointwise.applies(anchor, context) else ANCHORS[anchor.operator].direct
     ways: list[tuple[float, str, Algorithm]] = [(1.0, DIRECT, direct)]
     for tile, cost in winograd.relative_costs(anchor, context).items():
