@@ -17,6 +17,7 @@ from tests.support.first_build import first_compiled, this_machine
 from tvmflow.compiler.check import references
 from tvmflow.compiler.check.awkward import KINDS, awkward_inputs
 from tvmflow.compiler.check.caller import model_in
+from tvmflow.compiler.check.exact import exact_evaluator
 from tvmflow.compiler.check.model_check import check_outputs
 from tvmflow.compiler.measure.model_timing import time_model
 from tvmflow.domain.failure import ProcessDied
@@ -195,6 +196,18 @@ def test_a_diagonal_at_the_integers_limit_leaves_the_exact_evaluation_working(tm
     # ONNX Runtime shrinks a double as a float, and only the exact evaluation shows that.
     ends = "(float[3,3] a, int64 k, double[4] x) => (float[3,3] b, double[4] y)"
     assert checked(build(parse(f"g {ends} {{ b = Trilu(a, k) y = Shrink(x) }}"), tmp_path)).verifies
+
+
+@pytest.mark.parametrize(
+    ("shape", "node"), [((1, 2, 2, 2), "GridSample(x, at)"), ((1, 2, 3, 3), "DeformConv(x, w, at)")]
+)
+def test_a_coordinate_that_is_not_finite_leaves_the_exact_evaluation_working(shape, node, tmp_path):
+    graph = f"(float[1,1,3,3] x, float{list(shape)} at) => (float[] y) {{ y = {node} }}"
+    onnx.save(graphs.parse(graph, 22, w=np.ones((1, 1, 1, 1), "float32")), tmp_path / "model.onnx")
+    at = np.zeros(shape, "float32")
+    at.flat[:3] = np.nan, np.inf, -np.inf
+    (y,) = exact_evaluator(tmp_path / "model.onnx")([np.full((1, 1, 3, 3), 5, "float32"), at])
+    assert y.flat[-1] == pytest.approx(5)
 
 
 def test_an_optional_value_leaves_the_exact_evaluation_working(tmp_path):

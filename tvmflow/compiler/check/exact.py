@@ -13,6 +13,9 @@ from tvmflow.compiler.check.references import Reference, borrowed, evaluator
 from tvmflow.runtime.agreement import TOLERANCES
 
 CONTRIB = "com.microsoft"
+COORDINATES = {"GridSample": 1, "DeformConv": 2}
+"""The operand of each. ONNX doesn't say what one that isn't finite samples, and the evaluator fails on it."""
+FAR_OUTSIDE = 1e6
 
 
 def exact_evaluator(path: Path) -> Reference:
@@ -77,6 +80,11 @@ def _in_float64(run: Callable[..., Any], operator: str) -> Callable[..., Any]:
         if operator == "Trilu" and len(operands) > 1:  # numpy overflows on a diagonal that is far outside.
             reach = max(operands[0].shape)
             operands = (operands[0], np.clip(operands[1], -reach, reach))
+        if at := COORDINATES.get(operator):
+            finite = np.nan_to_num(
+                widen(operands[at]), nan=-FAR_OUTSIDE, posinf=FAR_OUTSIDE, neginf=-FAR_OUTSIDE
+            )
+            operands = (*operands[:at], finite, *operands[at + 1 :])
         if operator == "ReduceMean" and operands[0].dtype.kind in "iu":
             return [_integer_mean(operands[0], lambda part: run(part, *operands[1:], **options)[0])]
         return run(*map(widen, operands), **options)
